@@ -1,0 +1,75 @@
+// Package schema holds the outbox's tables and functions as migrations.
+package schema
+
+import (
+	"cmp"
+	"embed"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"strings"
+)
+
+//go:generate sh -c "go run ../../cmd/outbox-relay schema > ../../schema.sql"
+
+// Version is the schema version that this release creates.
+const Version = 1
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Name is the Postgres schema that holds an outbox. The zero value means Default.
+type Name string
+
+// Default is the schema that is used unless another is configured.
+const Default Name = "outbox"
+
+// The name is pasted into function bodies and string literals, so it must be plain.
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
+
+// Validate reports a name that cannot be used.
+func (n Name) Validate() error {
+	if !plainName.MatchString(n.String()) {
+		return fmt.Errorf("schema name %q: use up to 63 lower-case letters, digits and underscores, and no leading digit", string(n))
+	}
+	return nil
+}
+
+func (n Name) String() string { return string(cmp.Or(n, Default)) }
+
+// Expand replaces each @schema@ in sql. The name must be valid.
+func (n Name) Expand(sql string) string {
+	identifier := n.String()
+	if identifier != string(Default) {
+		identifier = `"` + identifier + `"` // it may be a keyword
+	}
+	return strings.ReplaceAll(sql, "@schema@", identifier)
+}
+
+// SQL returns a script that creates the outbox as Migrate would.
+func SQL(name Name) (string, error) {
+	if err := name.Validate(); err != nil {
+		return "", err
+	}
+	steps, err := stepsAfter(name, 0)
+	if err != nil {
+		return "", err
+	}
+	return "-- Printed by \"outbox-relay schema\". Applying it equals \"outbox-relay migrate\".\n\nBEGIN;\n\n" + steps + "COMMIT;\n", nil
+}
+
+func stepsAfter(name Name, applied int) (string, error) {
+	files, err := fs.Glob(migrations, "migrations/*.sql")
+	if err != nil {
+		return "", err
+	}
+	var script strings.Builder
+	for version := applied + 1; version <= Version; version++ {
+		step, err := migrations.ReadFile(files[version-1])
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&script, "%s\nINSERT INTO @schema@.schema_version (version) VALUES (%d);\n\n", step, version)
+	}
+	return name.Expand(script.String()), nil
+}
