@@ -1,0 +1,71 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nuid"
+)
+
+// Fast ingest is driven by the reply subject:
+//
+//	<inbox>.<batch id>.<messages per flow ack>.<gap mode>.<sequence>.<operation>.$FI
+//
+// In the gap mode "fail" the stream stops at the first message that it misses or refuses, and
+// its closing answer counts the messages before that.
+const (
+	operationStart  = ".0.$FI"
+	operationAppend = ".1.$FI"
+	operationCommit = ".3.$FI"
+)
+
+// ingest sends messages of one stream as a batch, and returns how many of the first are
+// certainly stored. It judges no failure: the rest go in waves, which get a verdict each.
+func (e *exchange) ingest(ctx context.Context, indexes []int) (stored int) {
+	box := e.conn.openMailbox()
+	defer box.close()
+	prefix := box.prefix + nuid.Next() + ".500.fail."
+	var encoder encoder
+	sent, operation := 0, operationStart
+	for _, i := range indexes {
+		if e.write(ctx, encoder.encode(&e.Messages[i], prefix+strconv.Itoa(sent+1)+operation)) != nil {
+			break
+		}
+		sent, operation = sent+1, operationAppend
+	}
+	// The commit carries no message. The subject must be one that this stream captures.
+	subject := e.Messages[indexes[0]].Topic
+	if sent == 0 || e.write(ctx, &natsgo.Msg{Subject: subject, Reply: prefix + strconv.Itoa(sent+1) + operationCommit}) != nil {
+		return 0
+	}
+	for {
+		replies, err := box.take(ctx)
+		if err != nil {
+			return 0
+		}
+		for _, r := range replies {
+			var answer acknowledgement
+			switch {
+			case r.deniedSubject == subject:
+				return 0
+			case r.deniedSubject != "":
+			case r.noResponders || json.Unmarshal(r.data, &answer) != nil:
+				e.conn.streams.expire()
+				return 0
+			case answer.Type != "":
+				// Flow control, which a batch of bounded size does not need.
+			case answer.Error == nil && answer.Batch != "" && answer.Sequence > 0:
+				return min(answer.Count, sent)
+			case answer.Error == nil || strings.HasSuffix(r.tag, operationCommit):
+				// A cluster skips a duplicate even while the original awaits its quorum, so
+				// a count proves nothing unless a new message was stored behind it.
+				return 0
+			case answer.Error.ErrorCode == codeFastIngestOff:
+				e.conn.streams.expire()
+			}
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/outboxrelay/outbox-relay/sinks"
+)
+
+const (
+	codeTooLarge        jetstream.ErrorCode = 10054
+	codeHeadersTooLarge jetstream.ErrorCode = 10097
+	codeFastIngestOff   jetstream.ErrorCode = 10205
+)
+
+// acknowledgement is any answer of a stream.
+type acknowledgement struct {
+	Stream   string              `json:"stream"`
+	Sequence uint64              `json:"seq"`
+	Error    *jetstream.APIError `json:"error"`
+	// These are for fast ingest.
+	Type  string `json:"type"`
+	Batch string `json:"batch"`
+	Count int    `json:"count"`
+}
+
+// waves keeps one message of each key in flight, and sends a key's next on its acknowledgement.
+func (e *exchange) waves(ctx context.Context, indexes []int) {
+	box := e.conn.openMailbox()
+	defer box.close()
+	firsts, next := e.chains(indexes)
+	inFlight := make(map[int]struct{}, len(firsts))
+	var encoder encoder
+	send := func(i int) {
+		switch err := e.write(ctx, encoder.encode(&e.Messages[i], box.prefix+strconv.Itoa(i))); {
+		case err == nil:
+			inFlight[i] = struct{}{}
+		case errors.Is(err, natsgo.ErrMaxPayload):
+			e.Results[i] = sinks.Result{Outcome: sinks.Rejected, Err: fmt.Errorf("%w: the server takes %d bytes, headers included", err, e.conn.MaxPayload())}
+		default:
+			e.Results[i] = sinks.Result{Outcome: sinks.SinkUnavailable, Err: err}
+		}
+	}
+	for _, i := range firsts {
+		send(i)
+	}
+	denied := map[string]bool{}
+	for len(inFlight) > 0 {
+		replies, err := box.take(ctx)
+		if err != nil {
+			for i := range inFlight {
+				e.Results[i] = sinks.Result{Outcome: sinks.SinkUnavailable, Err: fmt.Errorf("no acknowledgement: %w", err)}
+			}
+			return
+		}
+		clear(denied)
+		for _, r := range replies {
+			if r.deniedSubject != "" {
+				denied[r.deniedSubject] = true
+				continue
+			}
+			i, _ := strconv.Atoi(r.tag)
+			if _, awaited := inFlight[i]; !awaited {
+				continue
+			}
+			delete(inFlight, i)
+			e.Results[i] = e.verdict(r)
+			if follower, ok := next[i]; ok && e.Results[i].Outcome == sinks.Acked {
+				send(follower)
+			}
+		}
+		e.failDenied(inFlight, denied)
+	}
+}
+
+// chains links each message to the next of its key.
+func (e *exchange) chains(indexes []int) (firsts []int, next map[int]int) {
+	type strand struct{ topic, key string }
+	last := map[strand]int{}
+	next = map[int]int{}
+	for _, i := range indexes {
+		message := &e.Messages[i]
+		own := strand{message.Topic, string(message.Key)}
+		if previous, ok := last[own]; ok && message.Key != nil {
+			next[previous] = i
+		} else {
+			firsts = append(firsts, i)
+		}
+		if message.Key != nil {
+			last[own] = i
+		}
+	}
+	return firsts, next
+}
+
+func (e *exchange) failDenied(inFlight map[int]struct{}, denied map[string]bool) {
+	if len(denied) == 0 {
+		return
+	}
+	for i := range inFlight {
+		if denied[e.Messages[i].Topic] {
+			delete(inFlight, i)
+			e.Results[i] = sinks.Result{Outcome: sinks.TopicUnavailable, Err: natsgo.ErrPermissionViolation}
+		}
+	}
+}
+
+func (e *exchange) verdict(r reply) sinks.Result {
+	var answer acknowledgement
+	switch {
+	case r.noResponders:
+		e.conn.streams.expire()
+		return sinks.Result{Outcome: sinks.TopicUnavailable, Err: jetstream.ErrNoStreamResponse}
+	case json.Unmarshal(r.data, &answer) != nil || answer.Error == nil && (answer.Stream == "" || answer.Sequence == 0):
+		return sinks.Result{Outcome: sinks.TopicUnavailable, Err: jetstream.ErrInvalidJSAck}
+	case answer.Error == nil:
+		return sinks.Result{Outcome: sinks.Acked}
+	case answer.Error.ErrorCode == codeTooLarge || answer.Error.ErrorCode == codeHeadersTooLarge:
+		return sinks.Result{Outcome: sinks.Rejected, Err: answer.Error}
+	default:
+		return sinks.Result{Outcome: sinks.TopicUnavailable, Err: answer.Error}
+	}
+}
