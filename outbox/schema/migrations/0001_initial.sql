@@ -41,6 +41,11 @@ RETURN substr(sha256(coalesce(
 CREATE FUNCTION @schema@.lane_of(strand bytea) RETURNS smallint LANGUAGE sql IMMUTABLE
 RETURN get_byte(strand, 0) % 16;
 
+-- Kept in the queues, so that a relay can bound a batch before it reads any content.
+CREATE FUNCTION @schema@.size_of(m @schema@.message) RETURNS integer LANGUAGE sql IMMUTABLE
+RETURN octet_length(m.topic) + coalesce(octet_length(m.key), 0)
+    + coalesce(octet_length(m.payload), 0) + coalesce(octet_length(m.headers::text), 0);
+
 -- These rows are only ever locked, so the table cannot bloat.
 CREATE TABLE @schema@.lane (lane smallint PRIMARY KEY);
 INSERT INTO @schema@.lane SELECT generate_series(0, 15);
@@ -106,6 +111,7 @@ CREATE TABLE @schema@.done (
     sink       text,
     last_error text
 );
+CREATE INDEX done_dead ON @schema@.done (id) WHERE outcome = 'DEAD';
 
 -- Relays --------------------------------------------------------------------------------------
 
@@ -195,8 +201,7 @@ CREATE FUNCTION @schema@.number_message() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     strand bytea := @schema@.strand_of(NEW.topic, NEW.key, NEW.id);
-    size integer := octet_length(NEW.topic) + coalesce(octet_length(NEW.key), 0)
-        + coalesce(octet_length(NEW.payload), 0) + coalesce(octet_length(NEW.headers::text), 0);
+    size integer := @schema@.size_of(NEW);
 BEGIN
     -- Otherwise a crash could take back a message that is already published.
     IF current_setting('synchronous_commit') = 'off' THEN

@@ -1,0 +1,30 @@
+// Command outbox-demo shows the outbox at work on a Postgres and a JetStream server of its own.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:           "outbox-demo",
+		Short:         "Place orders, relay their events, and verify what arrived",
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return placeOrders(cmd.Context(), cmd.OutOrStdout()) },
+	}
+	root.CompletionOptions.DisableDefaultCmd = true
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "outbox-demo:", err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,62 @@
+// Package config reads the sidecar's settings and turns them into a relay's.
+package config
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/outboxrelay/outbox-relay/outbox/schema"
+	"github.com/outboxrelay/outbox-relay/relay"
+)
+
+// Config mirrors the file. config.example.yaml explains each key.
+type Config struct {
+	Database struct {
+		URL    string      `yaml:"url"`
+		Schema schema.Name `yaml:"schema"`
+	} `yaml:"database"`
+	Sinks  map[string]Sink `yaml:"sinks"`
+	Routes []Route         `yaml:"routes"`
+	Relay  struct {
+		Workers     int           `yaml:"workers"`
+		TurnTimeout time.Duration `yaml:"turn_timeout"`
+	} `yaml:"relay"`
+	HTTP struct {
+		Listen string `yaml:"listen"`
+	} `yaml:"http"`
+	Log struct {
+		Level string `yaml:"level"`
+	} `yaml:"log"`
+}
+
+// Route mirrors relay.Route.
+type Route struct {
+	Topics []string `yaml:"topics"`
+	Sink   string   `yaml:"sink"`
+	Rename struct {
+		Replace map[string]string `yaml:"replace"`
+		To      string            `yaml:"to"`
+	} `yaml:"rename"`
+	OnDead string `yaml:"on_dead"`
+}
+
+// RelayConfig builds the sinks, which connect at first use.
+func (c *Config) RelayConfig() (relay.Config, error) {
+	built := relay.Config{
+		DatabaseURL: c.Database.URL, Schema: c.Database.Schema,
+		Workers: c.Relay.Workers, TurnTimeout: c.Relay.TurnTimeout,
+	}
+	for i, route := range c.Routes {
+		onDead := strings.ToLower(route.OnDead)
+		if onDead != "" && onDead != "block" && onDead != "skip" {
+			return built, fmt.Errorf("route %d: on_dead is block or skip, not %q", i+1, route.OnDead)
+		}
+		built.Routes = append(built.Routes, relay.Route{
+			Topics: route.Topics, Sink: route.Sink, Rename: relay.Rename(route.Rename), SkipDead: onDead == "skip",
+		})
+	}
+	var err error
+	built.Sinks, err = buildSinks(c.Sinks)
+	return built, err
+}

@@ -1,0 +1,172 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFileBytes = 1 << 20
+
+func readSmallFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(content) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+	}
+	return content, err
+}
+
+func (c *Config) readFile(path string) error {
+	content, err := readSmallFile(path)
+	if err != nil {
+		return err
+	}
+	if err := c.parse(content); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+// parse never puts a value in an error, since any value may be a secret in the wrong place.
+func (c *Config) parse(content []byte) error {
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	if err := decoder.Decode(&document); err != nil {
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return withoutValues(err)
+	}
+	if err := decoder.Decode(&second); err != nil && !errors.Is(err, io.EOF) {
+		return withoutValues(err)
+	}
+	if len(second.Content) > 0 && second.Content[0].Tag != "!!null" {
+		return fmt.Errorf("line %d: a second YAML document begins", second.Line)
+	}
+	root := document.Content[0]
+	if err := expandValues(root); err != nil {
+		return err
+	}
+	// This refuses repeated keys, and aliases that loop or multiply, before the walk follows them.
+	if err := root.Decode(new(any)); err != nil {
+		return withoutValues(err)
+	}
+	if err := checkShape(root, reflect.TypeFor[Config](), "the file"); err != nil {
+		return err
+	}
+	return withoutValues(root.Decode(c))
+}
+
+var quotedValue = regexp.MustCompile("(?s)(anchor) '.*'|(map key): .*|`.*`")
+
+func withoutValues(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(strings.TrimPrefix(quotedValue.ReplaceAllString(err.Error(), "$1$2 (value hidden)"), "yaml: "))
+}
+
+// checkShape finds unknown keys and ill-typed values. The library's own check is not available
+// once the values have been expanded, and its errors quote them.
+func checkShape(node *yaml.Node, want reflect.Type, name string) error {
+	if node.Alias != nil {
+		node = node.Alias
+	}
+	if want == reflect.TypeFor[TLS]() && node.Kind == yaml.ScalarNode {
+		if node.Tag == "!!null" {
+			return fmt.Errorf("line %d: tls is empty; write true, false or its keys", node.Line)
+		}
+		want = reflect.TypeFor[bool]()
+	}
+	switch kind := want.Kind(); {
+	case node.Tag == "!!null":
+		return nil
+	case kind == reflect.Struct || kind == reflect.Map:
+		return checkMapping(node, want, name)
+	case kind == reflect.Slice:
+		if node.Kind != yaml.SequenceNode {
+			return fmt.Errorf("line %d: %s must be a list", node.Line, name)
+		}
+		for _, item := range node.Content {
+			if err := checkShape(item, want.Elem(), "an item of "+name); err != nil {
+				return err
+			}
+		}
+		return nil
+	case kind != reflect.String && node.Kind == yaml.ScalarNode:
+		node.Tag, node.Style = "", 0 // a number or switch may come from a variable
+	}
+	if node.Decode(reflect.New(want).Interface()) != nil || want.Kind() == reflect.Int && node.ShortTag() != "!!int" {
+		return fmt.Errorf("line %d: %s must be %s", node.Line, name, describe(want))
+	}
+	return nil
+}
+
+func describe(want reflect.Type) string {
+	switch want {
+	case reflect.TypeFor[time.Duration]():
+		return "a duration such as 15s"
+	case reflect.TypeFor[int]():
+		return "a whole number"
+	case reflect.TypeFor[bool]():
+		return "true or false"
+	}
+	return "text"
+}
+
+var plainKey = regexp.MustCompile(`^[\pL_-]{1,40}$`)
+
+func checkMapping(node *yaml.Node, want reflect.Type, name string) error {
+	if node.Kind != yaml.MappingNode {
+		return fmt.Errorf(`line %d: %s must hold keys, each written "key: value"`, node.Line, name)
+	}
+	for i := 0; i < len(node.Content); i += 2 {
+		key, value := node.Content[i], node.Content[i+1]
+		shown := "a key"
+		if plainKey.MatchString(key.Value) {
+			shown = key.Value
+		}
+		valueType, known := typeOfKey(want, key, value)
+		if valueType == nil {
+			return fmt.Errorf("line %d: %s is unknown in %s; the keys are %s", key.Line, shown, name, strings.Join(known, ", "))
+		}
+		if err := checkShape(value, valueType, shown); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// typeOfKey returns the type of a key's value, or else the keys that exist.
+func typeOfKey(parent reflect.Type, key, value *yaml.Node) (found reflect.Type, known []string) {
+	switch {
+	case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+		return reflect.SliceOf(parent), nil
+	case key.Tag == "!!merge":
+		return parent, nil
+	case parent.Kind() == reflect.Map:
+		return parent.Elem(), nil
+	}
+	for field := range parent.Fields() {
+		if tag := field.Tag.Get("yaml"); field.IsExported() {
+			if tag == key.Value {
+				return field.Type, nil
+			}
+			known = append(known, tag)
+		}
+	}
+	return nil, known
+}

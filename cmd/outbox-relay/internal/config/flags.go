@@ -1,0 +1,99 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/outboxrelay/outbox-relay/outbox/schema"
+)
+
+const (
+	configFlag       = "config"
+	createTopicsFlag = "create-topics"
+)
+
+// AddSchemaFlags adds the flags that name the outbox's schema.
+func AddSchemaFlags(flags *pflag.FlagSet) {
+	flags.StringP(configFlag, "c", "", usage(configFlag, "YAML `file` with the settings"))
+	flags.String("schema", "", usage("schema", "Postgres schema `name` of the outbox (default outbox)"))
+}
+
+// AddDatabaseFlags adds the flags of every command that connects.
+func AddDatabaseFlags(flags *pflag.FlagSet) {
+	AddSchemaFlags(flags)
+	flags.String("database-url", "", usage("database-url", "Postgres `URL`"))
+}
+
+// AddRunFlags adds the flags of the relay itself.
+func AddRunFlags(flags *pflag.FlagSet) {
+	AddDatabaseFlags(flags)
+	flags.String("sink", "", usage("sink", "broker `URL`: kafka://, nats:// or rocketmq://"))
+	flags.Bool(createTopicsFlag, false, usage(createTopicsFlag, "create missing topics and streams"))
+	flags.String("http-listen", "", usage("http-listen", "`address` for /healthz, /readyz and /metrics"))
+	flags.String("log-level", "", usage("log-level", "debug, info, warn or error (default info)"))
+}
+
+func variableOf(flag string) string {
+	return "OUTBOX_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func usage(flag, text string) string { return text + " [$" + variableOf(flag) + "]" }
+
+// Load merges the settings: flags beat variables, which beat the file.
+func Load(flags *pflag.FlagSet) (*Config, error) {
+	given := func(name string) string {
+		if flags.Changed(name) {
+			return flags.Lookup(name).Value.String()
+		}
+		if flags.Lookup(name) == nil {
+			return ""
+		}
+		return os.Getenv(variableOf(name))
+	}
+	c := &Config{}
+	if path := given(configFlag); path != "" {
+		if err := c.readFile(path); err != nil {
+			return nil, err
+		}
+	}
+	c.Database.URL = cmp.Or(given("database-url"), c.Database.URL)
+	c.Database.Schema = cmp.Or(schema.Name(given("schema")), c.Database.Schema)
+	c.HTTP.Listen = cmp.Or(given("http-listen"), c.HTTP.Listen)
+	c.Log.Level = cmp.Or(given("log-level"), c.Log.Level)
+	if err := c.overrideSinks(given("sink"), given(createTopicsFlag)); err != nil {
+		return nil, err
+	}
+	switch {
+	case flags.Lookup("database-url") != nil && c.Database.URL == "":
+		return nil, errors.New("there is no database; give --database-url, OUTBOX_DATABASE_URL, or database.url in the file of --config")
+	case flags.Lookup("sink") != nil && len(c.Sinks) == 0:
+		return nil, errors.New("there is no sink; give --sink, OUTBOX_SINK, or sinks in the file of --config")
+	}
+	return c, nil
+}
+
+func (c *Config) overrideSinks(url, createTopics string) error {
+	if url != "" && len(c.Sinks) > 1 {
+		return errors.New("--sink and OUTBOX_SINK replace the URL of the only sink, but the file has several")
+	}
+	if url != "" && len(c.Sinks) == 0 {
+		c.Sinks = map[string]Sink{"default": {}}
+	}
+	for name, sink := range c.Sinks {
+		sink.URL = cmp.Or(url, sink.URL)
+		if createTopics != "" {
+			var err error
+			if sink.CreateTopics, err = strconv.ParseBool(createTopics); err != nil {
+				return fmt.Errorf("%s is true or false", variableOf(createTopicsFlag))
+			}
+		}
+		c.Sinks[name] = sink
+	}
+	return nil
+}

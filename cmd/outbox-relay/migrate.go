@@ -1,0 +1,50 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/spf13/cobra"
+
+	"github.com/outboxrelay/outbox-relay/cmd/outbox-relay/internal/config"
+	"github.com/outboxrelay/outbox-relay/internal/pgurl"
+	"github.com/outboxrelay/outbox-relay/outbox/schema"
+)
+
+func migrateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "migrate",
+		Short: "Create or upgrade the outbox; safe to repeat and to run from many pods",
+		Args:  flagsOnly,
+		RunE:  migrate,
+	}
+	config.AddDatabaseFlags(cmd.Flags())
+	return cmd
+}
+
+func migrate(cmd *cobra.Command, _ []string) error {
+	settings, err := config.Load(cmd.Flags())
+	if err != nil {
+		return err
+	}
+	database, err := pgurl.Parse(settings.Database.URL)
+	if err != nil {
+		return err
+	}
+	conn, err := pgx.ConnectConfig(cmd.Context(), database.ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(cmd.Context())
+	name := settings.Database.Schema
+	found, err := schema.Migrate(cmd.Context(), conn, name)
+	switch {
+	case err != nil:
+		return err
+	case found < schema.Version:
+		fmt.Fprintf(cmd.OutOrStdout(), "schema %s is now at version %d\n", name, schema.Version)
+	default:
+		fmt.Fprintf(cmd.OutOrStdout(), "schema %s is already at version %d\n", name, found)
+	}
+	return nil
+}

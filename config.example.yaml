@@ -1,0 +1,73 @@
+# Settings for "outbox-relay run --config config.yaml". Commented keys show their defaults or an
+# example. Flags beat OUTBOX_* variables, which beat this file.
+#
+# Any value may use ${VAR}, ${VAR:-default} or ${file:/run/secrets/name}. $${ is a literal ${.
+
+database:
+  # The primary, directly or through PgBouncer in transaction mode.
+  url: ${DATABASE_URL}
+  # schema: outbox
+
+sinks:
+  events:
+    # kafka://, nats:// or rocketmq:// (its name servers). Commas list several hosts.
+    url: ${SINK_URL:-nats://127.0.0.1:4222}
+
+    # Kafka and NATS. "tls: true" trusts the system's authorities.
+    # tls:
+    #   ca_file: /etc/outbox/ca.pem
+    #   cert_file: /etc/outbox/client.pem
+    #   key_file: /etc/outbox/client-key.pem
+    #   server_name: broker.example.com
+
+    # Kafka. The mechanism is PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+    # sasl:
+    #   mechanism: SCRAM-SHA-512
+    #   username: relay
+    #   password: ${KAFKA_PASSWORD}
+
+    # The username and password suit any broker: on RocketMQ they are the access key and the
+    # secret key. The other three are for NATS.
+    # credentials:
+    #   username: relay
+    #   password: ${BROKER_PASSWORD}
+    #   token: ${NATS_TOKEN}
+    #   file: /etc/outbox/relay.creds
+    #   nkey_file: /etc/outbox/relay.nk
+
+    # Kafka: none, gzip, snappy, lz4 or zstd.
+    # compression: none
+
+    # Messages for a missing topic or stream wait for it, unless the relay may create it.
+    # create_topics: false
+    # The shape of what it creates. The defaults are the Kafka broker's, 1 replica on NATS, and
+    # 8 queues per broker on RocketMQ.
+    # partitions: 12
+    # replicas: 3
+
+# Optional with one sink. The first match wins, and a topic that matches none waits.
+routes:
+  - topics: ["*"]
+    sink: events
+
+    # The name that the broker sees. RocketMQ forbids dots.
+    # rename:
+    #   replace: {".": "_"}
+    #   to: "prod_{topic}"
+
+    # A message that the broker refuses for good blocks its key. With "skip" the key goes on.
+    # on_dead: block
+
+relay:
+  # Batches in flight. A relay opens at most one connection per worker and per sink.
+  workers: 2
+  # How long a stalled relay can keep its lanes. Half of it is the deadline for a publish.
+  turn_timeout: 15s
+
+http:
+  # /healthz, /readyz and /metrics. Without this key nothing listens.
+  listen: 127.0.0.1:9464
+
+log:
+  # debug, info, warn or error. Lines are JSON, on standard error.
+  level: info

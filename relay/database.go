@@ -1,0 +1,120 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/outboxrelay/outbox-relay/internal/pgurl"
+	"github.com/outboxrelay/outbox-relay/outbox/schema"
+)
+
+const defaultTurnTimeout = 15 * time.Second
+
+// database runs the relay's transactions, each bounded in time and free of session state.
+type database struct {
+	config   *pgxpool.Config
+	pool     *pgxpool.Pool
+	schema   schema.Name
+	timeout  time.Duration
+	settings string
+}
+
+// The plan settings keep a plan that suits 5 rows from being used on a million. Each timeout
+// covers a way of stalling that the others miss, and the name tells peers when to end this
+// backend. Losing an asynchronous commit in a crash only makes duplicates.
+const settingsSQL = `
+SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+    set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+    set_config('enable_memoize', 'off', true), set_config('enable_material', 'off', true),
+    set_config('jit', 'off', true), set_config('max_parallel_workers_per_gather', '0', true),
+    set_config('synchronous_commit', 'off', true),
+    set_config('application_name', 'outbox-relay turn, at most %[1]d ms', true),
+    set_config('statement_timeout', '%[1]d', true),
+    set_config('idle_in_transaction_session_timeout', '%[1]d', true),
+    set_config('tcp_user_timeout', '%[1]d', true),
+    CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
+        THEN set_config('transaction_timeout', '%[1]d', true) END`
+
+func newDatabase(url string, name schema.Name, connections int, timeout time.Duration) (*database, error) {
+	if err := name.Validate(); err != nil {
+		return nil, err
+	}
+	config, err := pgurl.Parse(url)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns, config.MaxConnIdleTime = int32(connections), time.Minute
+	// A pool's ping would only add a round trip to work that is repeated anyway if it fails.
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+	return &database{config: config, schema: name, timeout: timeout, settings: fmt.Sprintf(settingsSQL, timeout.Milliseconds())}, nil
+}
+
+func (d *database) open(ctx context.Context) (err error) {
+	d.pool, err = pgxpool.NewWithConfig(ctx, d.config)
+	return err
+}
+
+// transaction gathers statements and sends them together, so that a turn takes two round trips.
+type transaction struct {
+	db    *database
+	conn  *pgxpool.Conn
+	batch *pgx.Batch
+}
+
+func (t *transaction) queue(sql string, args ...any) *pgx.QueuedQuery {
+	return t.batch.Queue(t.db.schema.Expand(sql), args...)
+}
+
+func (t *transaction) flush(ctx context.Context) error {
+	batch := t.batch
+	t.batch = &pgx.Batch{}
+	return t.conn.SendBatch(ctx, batch).Close()
+}
+
+// transact commits along with whatever work leaves queued. Once it has a connection it runs to
+// its end or its timeout, whether or not ctx ends.
+func (d *database) transact(ctx context.Context, work func(context.Context, *transaction) error) error {
+	return d.withConn(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
+		tx := &transaction{db: d, conn: conn, batch: &pgx.Batch{}}
+		tx.queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+		tx.queue(d.settings)
+		if err := work(ctx, tx); err != nil {
+			return err // the pool closes a connection that is left in a transaction
+		}
+		tx.queue(`COMMIT`)
+		return tx.flush(ctx)
+	})
+}
+
+// queryValue runs one statement outside a transaction.
+func queryValue[T any](ctx context.Context, d *database, sql string) (value T, err error) {
+	err = d.withConn(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
+		return conn.QueryRow(ctx, d.schema.Expand(sql)).Scan(&value)
+	})
+	return value, err
+}
+
+func (d *database) withConn(ctx context.Context, work func(context.Context, *pgxpool.Conn) error) error {
+	waiting, cancel := context.WithTimeout(ctx, d.timeout)
+	defer cancel()
+	conn, err := d.pool.Acquire(waiting)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	working, cancel := context.WithTimeout(context.WithoutCancel(ctx), d.timeout)
+	defer cancel()
+	err = work(working, conn)
+	// After a failover, or when the network fell silent, the other connections are no better.
+	const readOnly = "25006"
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.Code == readOnly || err != nil && conn.Conn().IsClosed() {
+		d.pool.Reset()
+	}
+	return err
+}

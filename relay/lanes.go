@@ -1,0 +1,133 @@
+package relay
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outboxrelay/outbox-relay/sinks"
+)
+
+// laneCount is fixed by the schema's lane_of.
+const laneCount = 16
+
+// workLanes takes lane turns until ctx ends.
+func (r *Relay) workLanes(ctx context.Context) {
+	size, trouble := newBatchSize(r.config.TurnTimeout), r.setbacksOf("lanes")
+	for backlog := false; ctx.Err() == nil; {
+		// With a backlog, each worker takes only its share of the lanes, and does not pause.
+		find, share := r.awaitLanes, laneCount
+		if backlog {
+			workers := r.config.Workers * max(r.standing.Load().livePeers, 1)
+			find, share = r.waitingLanes, (laneCount+workers-1)/workers
+		}
+		lanes, err := find(ctx)
+		if backlog = false; err == nil && len(lanes) > 0 {
+			start := time.Now()
+			backlog, err = r.laneTurn(ctx, lanes, share, size)
+			size.adjust(time.Since(start), backlog)
+		}
+		trouble.failed(ctx, err)
+	}
+}
+
+// The lanes go to the next statement in a transaction-local setting, which saves a round trip.
+const claimLanesSQL = `
+SELECT set_config('outbox.claimed_lanes', ARRAY(
+    SELECT lane FROM @schema@.lane WHERE lane = ANY ($1::smallint[])
+    ORDER BY array_position($1, lane) LIMIT $2 FOR UPDATE SKIP LOCKED
+)::text, true)::smallint[]`
+
+// This must be a later statement than the claim: only then does its snapshot show what the
+// lanes' previous holder did, and whether other routes have gone live since. It reads a prefix
+// of each lane, and stops once the bytes before a row reach the limit.
+const readLanesSQL = `
+WITH claim AS MATERIALIZED (
+    SELECT current_setting('outbox.claimed_lanes')::smallint[] AS lanes,
+        (SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1) AS floors
+    FROM @schema@.routing WHERE fingerprint = $3
+)
+SELECT ` + entryColumns + `
+FROM (
+    SELECT p.*, sum(p.size) OVER (ROWS UNBOUNDED PRECEDING) - p.size AS bytes_before
+    FROM claim, unnest(claim.lanes) l (lane), LATERAL (
+        SELECT ctid AS tid, id, strand, seq, size FROM @schema@.pending
+        WHERE lane = l.lane AND seq > claim.floors[l.lane + 1]
+        ORDER BY seq LIMIT greatest($1::integer / cardinality(claim.lanes), 1)
+    ) p
+) q
+LEFT JOIN @schema@.message m ON m.id = q.id
+LEFT JOIN @schema@.hold h ON h.strand = q.strand,
+LATERAL (SELECT h.strand IS NOT NULL AS held) _
+WHERE q.bytes_before < $2::bigint`
+
+// laneTurn publishes from up to share of the candidates, and reports whether more may be waiting.
+func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, size *batchSize) (backlog bool, err error) {
+	var verdict verdict
+	release := func() {}
+	defer func() { release() }()
+	err = r.db.transact(ctx, func(ctx context.Context, tx *transaction) error {
+		var lanes []int16
+		var batch turn
+		tx.queue(claimLanesSQL, candidates, share).QueryRow(func(row pgx.Row) error { return row.Scan(&lanes) })
+		tx.queue(readLanesSQL, size.rows(), size.bytes(), r.routes.fingerprint).
+			Query(func(rows pgx.Rows) error { return batch.read(rows, r.routes) })
+		if err := tx.flush(ctx); err != nil || len(batch.entries) == 0 {
+			return err
+		}
+		release = r.poller.holding(lanes)
+		// If any lane filled its share, the turn has at least that many rows.
+		backlog = len(batch.entries) >= size.rows()/len(lanes) || batch.bytes >= size.bytes()
+		r.publishFresh(ctx, batch.entries)
+		verdict = judge(batch.entries)
+		verdict.settleLanes(tx)
+		return nil
+	})
+	removed := len(verdict.finished) + len(verdict.parked)
+	if err != nil || removed == 0 {
+		return false, err
+	}
+	r.poller.sawWork()
+	r.floor.count(removed)
+	r.announce(verdict)
+	return backlog, nil
+}
+
+// publishFresh sends to all sinks at once what no hold or known outage stands in the way of.
+func (r *Relay) publishFresh(ctx context.Context, entries []entry) {
+	obstacles := map[*topicInfo]error{}
+	byOutlet := map[*outlet][]*entry{}
+	for i := range entries {
+		e := &entries[i]
+		if e.held || e.topic == nil {
+			continue
+		}
+		obstacle, known := obstacles[e.topic]
+		if !known {
+			obstacle = r.obstacle(e.topic)
+			obstacles[e.topic] = obstacle
+		}
+		if obstacle != nil {
+			e.result = sinks.Result{Outcome: sinks.NotSent, Err: obstacle}
+			e.held = true
+		} else {
+			byOutlet[e.topic.outlet] = append(byOutlet[e.topic.outlet], e)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.config.TurnTimeout/2)
+	defer cancel()
+	var publishes sync.WaitGroup
+	for out, share := range byOutlet {
+		publishes.Go(func() { out.publish(ctx, share) })
+	}
+	publishes.Wait()
+}
+
+func (r *Relay) obstacle(topic *topicInfo) error {
+	if topic.outlet == nil {
+		return errNoRoute
+	}
+	return topic.outlet.obstacle(topic.name)
+}

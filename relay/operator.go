@@ -1,0 +1,125 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outboxrelay/outbox-relay/outbox/schema"
+)
+
+// ErrNotDead is the answer to an action on a message that is not DEAD, or is no longer.
+var ErrNotDead = errors.New("no DEAD message has this id")
+
+// Operator mends an outbox, safely beside running relays. It needs the relay's grants.
+type Operator struct{ db *database }
+
+// NewOperator connects at first use.
+func NewOperator(ctx context.Context, databaseURL string, name schema.Name) (*Operator, error) {
+	db, err := newDatabase(databaseURL, name, 2, time.Minute)
+	if err != nil {
+		return nil, err
+	}
+	return &Operator{db}, db.open(ctx)
+}
+
+// Close releases the connections.
+func (o *Operator) Close() { o.db.pool.Close() }
+
+// DeadMessage is a message that the broker refused for good.
+type DeadMessage struct {
+	ID    string `json:"id"`
+	Topic string `json:"topic"`
+	// Key is nil when there is none.
+	Key   *string `json:"key"`
+	Error string  `json:"error"`
+	// Blocks counts the messages that wait behind it.
+	Blocks int `json:"blocks"`
+}
+
+const deadSQL = `
+SELECT id::text, topic, key, last_error, blocks FROM (
+    SELECT (SELECT id FROM @schema@.parked WHERE strand = h.strand ORDER BY position LIMIT 1) AS id, last_error,
+        (SELECT count(*) - 1 FROM @schema@.parked WHERE strand = h.strand) AS blocks
+    FROM @schema@.hold h WHERE retry_at IS NULL
+    UNION ALL
+    SELECT id, last_error, 0 FROM @schema@.done WHERE outcome = 'DEAD'
+) dead JOIN @schema@.message USING (id)
+ORDER BY created_at, id LIMIT $1`
+
+// Dead lists the oldest DEAD messages.
+func (o *Operator) Dead(ctx context.Context, limit int) (dead []DeadMessage, err error) {
+	err = o.db.transact(ctx, func(_ context.Context, tx *transaction) error {
+		tx.queue(deadSQL, limit).Query(func(rows pgx.Rows) (err error) {
+			dead, err = pgx.CollectRows(rows, pgx.RowToStructByPos[DeadMessage])
+			return err
+		})
+		return nil
+	})
+	return dead, err
+}
+
+// No turn claims a DEAD hold, so the parking lock is all that these statements need.
+const deadHoldSQL = `
+SELECT h.* FROM @schema@.parked p JOIN @schema@.hold h USING (strand)
+WHERE p.id = $1 AND h.retry_at IS NULL
+    AND p.id = (SELECT id FROM @schema@.parked WHERE strand = p.strand ORDER BY position LIMIT 1)`
+
+const retrySQL = `
+WITH blocking AS (
+    UPDATE @schema@.hold SET retry_at = now() WHERE strand = (SELECT strand FROM (` + deadHoldSQL + `) h) RETURNING 1
+), skipped AS (
+    DELETE FROM @schema@.done WHERE id = $1 AND outcome = 'DEAD' RETURNING id
+), queued AS (
+    INSERT INTO @schema@.pending (id, size, lane, strand)
+    SELECT id, @schema@.size_of(m), @schema@.lane_of(strand), strand
+    FROM skipped JOIN @schema@.message m USING (id), @schema@.strand_of(topic, key, id) strand
+)
+SELECT EXISTS (TABLE blocking) OR EXISTS (TABLE skipped)`
+
+// Retry gives a DEAD message another attempt. One that its route skipped joins the end of its
+// key's order.
+func (o *Operator) Retry(ctx context.Context, id string) error { return o.act(ctx, retrySQL, id) }
+
+const discardSQL = `
+WITH dead AS (
+    SELECT h.*, EXISTS (SELECT FROM @schema@.parked WHERE strand = h.strand AND id <> $1 OFFSET 0) AS blocks
+    FROM (` + deadHoldSQL + `) h
+), unparked AS (
+    DELETE FROM @schema@.parked WHERE id = $1 AND EXISTS (TABLE dead)
+), released AS (
+    UPDATE @schema@.hold SET attempts = 0, last_error = NULL, retry_at = now() WHERE strand = (SELECT strand FROM dead WHERE blocks)
+), dropped AS (
+    DELETE FROM @schema@.hold WHERE strand = (SELECT strand FROM dead WHERE NOT blocks)
+), blocking AS (
+    INSERT INTO @schema@.done (id, outcome, attempts, last_error) SELECT $1, 'DISCARDED', attempts, last_error FROM dead RETURNING 1
+), skipped AS (
+    UPDATE @schema@.done SET outcome = 'DISCARDED', done_at = now() WHERE id = $1 AND outcome = 'DEAD' RETURNING 1
+)
+SELECT EXISTS (TABLE blocking) OR EXISTS (TABLE skipped)`
+
+// Discard gives up on a DEAD message, and lets its key go on. The content is kept.
+func (o *Operator) Discard(ctx context.Context, id string) error { return o.act(ctx, discardSQL, id) }
+
+func (o *Operator) act(ctx context.Context, sql, id string) error {
+	var uuid pgtype.UUID
+	if uuid.Scan(id) != nil {
+		return fmt.Errorf("%q is not a message id", id)
+	}
+	var found bool
+	err := o.db.transact(ctx, func(_ context.Context, tx *transaction) error {
+		// Unlike a turn, an operator's decision would not be repeated after a crash.
+		tx.queue(`SET LOCAL synchronous_commit = on`)
+		tx.queue(lockParkingSQL)
+		tx.queue(sql, uuid).QueryRow(func(row pgx.Row) error { return row.Scan(&found) })
+		return nil
+	})
+	if err == nil && !found {
+		return fmt.Errorf("%s: %w", id, ErrNotDead)
+	}
+	return err
+}

@@ -1,0 +1,65 @@
+package relay
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	shortestPoll = time.Millisecond
+	longestPoll  = 50 * time.Millisecond
+)
+
+// poller lets one idle worker at a time look for work: often just after traffic, seldom in silence.
+type poller struct {
+	token chan struct{}
+	// lastWork is in Unix nanoseconds.
+	lastWork atomic.Int64
+	// busyLanes has a bit for each lane that a worker of this relay holds.
+	busyLanes atomic.Uint32
+}
+
+func (p *poller) sawWork() { p.lastWork.Store(time.Now().UnixNano()) }
+
+func (p *poller) pause() time.Duration {
+	silence := time.Since(time.Unix(0, p.lastWork.Load()))
+	return min(max(silence/32, shortestPoll), longestPoll)
+}
+
+// holding marks lanes as busy until release is called.
+func (p *poller) holding(lanes []int16) (release func()) {
+	var bits uint32
+	for _, lane := range lanes {
+		bits |= 1 << lane
+	}
+	p.busyLanes.Or(bits)
+	return func() { p.busyLanes.And(^bits) }
+}
+
+// waitingLanes lists the lanes with pending rows, longest wait first. It takes no lock, so an
+// idle relay writes nothing.
+func (r *Relay) waitingLanes(ctx context.Context) ([]int16, error) {
+	if !r.active() {
+		return nil, nil
+	}
+	lanes, err := queryValue[[]int16](ctx, r.db, `SELECT @schema@.waiting_lanes()`)
+	busy := r.poller.busyLanes.Load()
+	return slices.DeleteFunc(lanes, func(lane int16) bool { return busy&(1<<lane) != 0 }), err
+}
+
+// awaitLanes polls until some lane is waiting.
+func (r *Relay) awaitLanes(ctx context.Context) ([]int16, error) {
+	select {
+	case r.poller.token <- struct{}{}:
+		defer func() { <-r.poller.token }()
+	case <-ctx.Done():
+	}
+	for sleep(ctx, r.poller.pause()) {
+		if lanes, err := r.waitingLanes(ctx); err != nil || len(lanes) > 0 {
+			return lanes, err
+		}
+	}
+	return nil, ctx.Err()
+}

@@ -1,0 +1,44 @@
+package relay
+
+import (
+	"context"
+	"time"
+)
+
+const schedulePoll = 200 * time.Millisecond
+
+const (
+	anyDueSQL = `SELECT coalesce(min(deliver_at) <= now(), false) FROM @schema@.scheduled`
+
+	// Two relays that each moved a part could swap the order of one key's messages.
+	lockScheduleSQL = `SELECT pg_advisory_xact_lock('@schema@.scheduled'::regclass::oid::integer, 0)`
+
+	moveDueSQL = `
+WITH due AS (
+    DELETE FROM @schema@.scheduled WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM @schema@.scheduled WHERE deliver_at <= statement_timestamp() ORDER BY deliver_at, seq LIMIT $1))
+    RETURNING *
+)
+INSERT INTO @schema@.pending (id, size, lane, strand)
+SELECT id, size, @schema@.lane_of(strand), strand FROM due ORDER BY deliver_at, seq`
+)
+
+// keepSchedule gives delayed messages their place in pending as they fall due.
+func (r *Relay) keepSchedule(ctx context.Context) {
+	trouble := r.setbacksOf("schedule")
+	for due := false; due && ctx.Err() == nil || sleep(ctx, schedulePoll); {
+		if due = false; !r.active() {
+			continue
+		}
+		var err error
+		if due, err = queryValue[bool](ctx, r.db, anyDueSQL); due {
+			err = r.db.transact(ctx, func(_ context.Context, tx *transaction) error {
+				tx.queue(lockScheduleSQL)
+				tx.queue(moveDueSQL, maxTurnRows)
+				return nil
+			})
+			r.poller.sawWork()
+		}
+		trouble.failed(ctx, err)
+	}
+}

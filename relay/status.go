@@ -1,0 +1,32 @@
+package relay
+
+import "github.com/outboxrelay/outbox-relay/sinks"
+
+// Status is what a relay knows of itself, without asking the database.
+type Status struct {
+	// Database is why the relay cannot use the outbox, or nil.
+	Database error
+	// Live is false while the relay stands by for relays with newer routes.
+	Live  bool
+	Sinks map[string]SinkStatus
+}
+
+// SinkStatus describes one sink.
+type SinkStatus struct {
+	// Err is why the sink is down, or nil.
+	Err error
+	// UnavailableTopics counts the topics that wait for a probe to pass.
+	UnavailableTopics int
+	// Results counts what the sink has reported since the relay was made.
+	Results map[sinks.Outcome]uint64
+}
+
+// Status may be called at any time.
+func (r *Relay) Status() Status {
+	current := r.standing.Load()
+	status := Status{Database: current.err, Live: current.live, Sinks: map[string]SinkStatus{}}
+	for name, out := range r.outlets {
+		status.Sinks[name] = out.status()
+	}
+	return status
+}
