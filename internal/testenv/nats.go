@@ -43,7 +43,7 @@ func StartNATSProcesses(options BrokerOptions, settings ...string) (*NATS, error
 	n := &NATS{options: options}
 	return launch(n, func() error {
 		dir, err := cached("nats-server-"+server.VERSION, func(dir string) error {
-			return run(exec.Command("go", "build", "-o", filepath.Join(dir, "nats-server"), "github.com/nats-io/nats-server/v2"))
+			return goBuild(filepath.Join(dir, "nats-server"), "github.com/nats-io/nats-server/v2")
 		})
 		if err != nil {
 			return err
