@@ -109,6 +109,19 @@ func (p *Postgres) Exec(ctx context.Context, database, sql string) error {
 	return err
 }
 
+// Configure changes a setting of the running server, open sessions included.
+func (p *Postgres) Configure(ctx context.Context, name, value string) error {
+	if err := p.Exec(ctx, "postgres", fmt.Sprintf("ALTER SYSTEM SET %s = '%s'", name, value)); err != nil {
+		return err
+	}
+	return p.Exec(ctx, "postgres", "SELECT pg_reload_conf()")
+}
+
+// Promote turns a standby into a primary.
+func (p *Postgres) Promote(ctx context.Context) error {
+	return p.Exec(ctx, "postgres", "SELECT pg_promote()")
+}
+
 // Start starts a stopped or crashed server and waits until it answers.
 func (p *Postgres) Start() error {
 	if err := p.process.Start(); err != nil {
