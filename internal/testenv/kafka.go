@@ -151,16 +151,20 @@ func (k *Kafka) metadata(ctx context.Context, topics ...string) (cluster *kafka.
 	return cluster, err
 }
 
-// Leader is the node that leads the topic's first partition.
-func (k *Kafka) Leader(ctx context.Context, topic string) (int, error) {
-	cluster, err := k.metadata(ctx, topic)
-	if err != nil {
-		return 0, err
-	}
-	if err := cluster.Topics[0].Error; err != nil {
-		return 0, err
-	}
-	return cluster.Topics[0].Partitions[0].Leader.ID, nil
+// Leader waits until the topic's first partition has a leader, and returns that node.
+func (k *Kafka) Leader(_ context.Context, topic string) (node int, err error) {
+	err = k.nodes[0].await(func(ctx context.Context) error {
+		cluster, err := k.metadata(ctx, topic)
+		if err == nil {
+			err = cluster.Topics[0].Error
+		}
+		if err != nil {
+			return err
+		}
+		node = cluster.Topics[0].Partitions[0].Leader.ID
+		return cluster.Topics[0].Partitions[0].Error
+	})
+	return node, err
 }
 
 // Scheme implements Broker.

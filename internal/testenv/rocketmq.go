@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/admin"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -122,13 +124,17 @@ func (r *RocketMQ) Hosts() []string { return r.options.advertise(r.nameServerPor
 // Ports implements Broker.
 func (r *RocketMQ) Ports() []int { return []int{r.nameServerPort, r.brokerPort} }
 
-// CreateTopic implements Broker, where no login is required.
+// CreateTopic implements Broker.
 func (r *RocketMQ) CreateTopic(ctx context.Context, topic Topic) error {
-	client, err := admin.NewAdmin(admin.WithResolver(primitive.NewPassthroughResolver([]string{Address(r.nameServerPort)})))
+	login := cmp.Or(r.options.Login, &Login{})
+	client, err := admin.NewAdmin(admin.WithResolver(primitive.NewPassthroughResolver([]string{Address(r.nameServerPort)})),
+		admin.WithCredentials(primitive.Credentials{AccessKey: login.User, SecretKey: login.Password}))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
+	// Only this call makes the client sign its requests.
+	_, _ = client.GetAllSubscriptionGroup(ctx, Address(r.brokerPort), time.Minute)
 	err = client.CreateTopic(ctx, admin.WithTopicCreate(topic.Name), admin.WithBrokerAddrCreate(Address(r.brokerPort)),
 		admin.WithReadQueueNums(topic.partitions()), admin.WithWriteQueueNums(topic.partitions()))
 	if err != nil {

@@ -1,0 +1,149 @@
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outboxrelay/outbox-relay/internal/testenv"
+	"github.com/outboxrelay/outbox-relay/internal/testkit"
+)
+
+var (
+	seed        = flag.Uint64("chaos.seed", 1, "seed of the writers and the fault schedule")
+	minMessages = flag.Int64("chaos.messages", 5000, "go on until this many messages have committed")
+	minFaults   = flag.Int("chaos.faults", 0, "go on until this many faults are injected; each kind comes at least once")
+)
+
+// The relays reach every server through a proxy, and brokers advertise the proxies' address.
+const proxyHost = "127.0.0.2"
+
+var login = &testenv.Login{User: "relay", Password: "right-secret"}
+
+func TestChaos(t *testing.T) {
+	options := testenv.BrokerOptions{Nodes: 3, AdvertisedHost: proxyHost, Login: login}
+	t.Run("NATS", func(t *testing.T) {
+		testkit.Needs(t, "a fault run of minutes")
+		runChaos(t, testkit.Own(testenv.StartNATSProcesses(options))(t), 3)
+	})
+	t.Run("Kafka", func(t *testing.T) {
+		testkit.Needs(t, "Kafka")
+		runChaos(t, testkit.Own(testenv.StartKafka(options))(t), 3)
+	})
+	t.Run("RocketMQ", func(t *testing.T) {
+		testkit.Needs(t, "RocketMQ")
+		runChaos(t, testkit.Own(testenv.StartRocketMQ(options, fmt.Sprint("maxMessageSize=", maxMessageBytes)))(t), 1)
+	})
+}
+
+// fault injects itself, lasts a while, and is healed when it returns.
+type fault struct {
+	name   string
+	inject func(random *rand.Rand)
+}
+
+func linger(random *rand.Rand) { time.Sleep(time.Duration(300+random.IntN(2200)) * time.Millisecond) }
+
+// outlast is long enough for every timeout of a turn to fire.
+func outlast() { time.Sleep(turnTimeout + time.Second) }
+
+func runChaos(t *testing.T, broker testenv.Broker, nodes int) {
+	database := newDatabaseCluster(t)
+	brokers := newBrokerCluster(t, broker, nodes)
+	relays := newFleet(t, database, brokers)
+	application := &writers{url: func() string { return database.url(testkit.AppRole) }, topics: brokers.topicMix(), pause: 40 * time.Millisecond}
+	stopWriters := application.start(*seed)
+	defer stopWriters()
+	stopChores := startChores(database)
+	defer stopChores()
+
+	injected := injectFaults(t, application, relays.faults(), database.faults(), brokers.faults(), applicationFaults(application, database))
+	stopWriters()
+
+	// No relay is restarted from here on: those that lived through the faults must finish the job.
+	owner := testkit.Pool(t, database.url(testkit.OwnerRole))
+	testkit.Await(t, 0, func() int {
+		return testkit.Value[int](t, owner, `
+			SELECT (SELECT count(*) FROM outbox.message) - (SELECT count(*) FROM outbox.done) + (SELECT count(*) FROM pg_prepared_xacts)`)
+	})
+	report := judge(t, owner, broker, brokers.topic).Add(judge(t, owner, brokers.side, brokers.sideTopic))
+	total := 0
+	for _, name := range slices.Sorted(maps.Keys(injected)) {
+		t.Logf("%4d %s", injected[name], name)
+		total += injected[name]
+	}
+	t.Logf("seed %d, %d faults: %v", *seed, total, report)
+	require.True(t, report.Clean(), report)
+	require.Equal(t, []string{fmt.Sprintf("%d SENT", report.Committed)}, testkit.Column[string](t, owner, `
+		SELECT count(*) || ' ' || status FROM outbox.message_status WHERE length(payload) < $1 AND attempts = 1 GROUP BY status`, poisonBytes),
+		"outages must use no attempts")
+	require.Equal(t, []string{"DISCARDED"}, testkit.Column[string](t, owner,
+		`SELECT DISTINCT status FROM outbox.message_status WHERE length(payload) = $1`, poisonBytes))
+	relays.requireCleanExits()
+}
+
+// injectFaults runs the tracks at once, so that their faults overlap. Each track deals its
+// faults from a shuffled deck, again and again, until there were enough.
+func injectFaults(t *testing.T, application *writers, tracks ...[]fault) map[string]int {
+	var mutex sync.Mutex
+	injected, total, kinds := map[string]int{}, 0, len(slices.Concat(tracks...))
+	enough := func() bool {
+		mutex.Lock()
+		defer mutex.Unlock()
+		return t.Failed() || len(injected) == kinds && total >= *minFaults && application.committed.Load() >= *minMessages
+	}
+	var running sync.WaitGroup
+	for i, deck := range tracks {
+		running.Go(func() {
+			random := rand.New(rand.NewPCG(*seed, uint64(1000+i)))
+			for dealt := 0; !enough(); dealt++ {
+				if dealt%len(deck) == 0 {
+					random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+				}
+				next := deck[dealt%len(deck)]
+				next.inject(random)
+				mutex.Lock()
+				injected[next.name]++
+				total++
+				mutex.Unlock()
+				// Without quiet spells the relays would have nothing in flight when a fault strikes.
+				linger(random)
+				linger(random)
+			}
+		})
+	}
+	running.Wait()
+	assert.Len(t, injected, kinds)
+	return injected
+}
+
+// networkFaults strike all the proxies in front of one server.
+func networkFaults(server string, proxies ...*testkit.Proxy) (faults []fault) {
+	for _, kind := range []struct {
+		name   string
+		strike func(*testkit.Proxy) func()
+	}{
+		{"cut", (*testkit.Proxy).Refuse},
+		{"black-holed", (*testkit.Proxy).BlackHole},
+		{"answers lost", (*testkit.Proxy).LoseAnswers},
+		{"delayed", func(p *testkit.Proxy) func() { return p.Delay(600) }},
+	} {
+		faults = append(faults, fault{server + " " + kind.name, func(random *rand.Rand) {
+			for _, proxy := range proxies {
+				defer kind.strike(proxy)()
+			}
+			if linger(random); random.IntN(4) == 0 {
+				outlast()
+			}
+		}})
+	}
+	return faults
+}

@@ -1,0 +1,119 @@
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outboxrelay/outbox-relay/internal/testenv"
+	"github.com/outboxrelay/outbox-relay/internal/testkit"
+)
+
+// Shorter than the default, so that more faults outlast it.
+const turnTimeout = 3 * time.Second
+
+const relayConfig = `
+database: {url: %q}
+relay: {turn_timeout: %s}
+sinks:
+  main: {url: %q, credentials: {username: %s, password: "${file:%s}"}}
+  side: {url: "nats://%s"}
+routes:
+  - {topics: [%s], sink: side}
+  - {topics: ["*"], sink: main}
+`
+
+// fleet is the relay processes.
+type fleet struct {
+	t                    *testing.T
+	config, passwordFile string
+	running, all         []*testenv.Process
+}
+
+func newFleet(t *testing.T, database *databaseCluster, brokers *brokerCluster) *fleet {
+	dir := t.TempDir()
+	f := &fleet{t: t, config: filepath.Join(dir, "config.yaml"), passwordFile: filepath.Join(dir, "password")}
+	require.NoError(t, os.WriteFile(f.config, fmt.Appendf(nil, relayConfig, database.relayURL(), turnTimeout,
+		testenv.SinkURL(brokers.broker), login.User, f.passwordFile, brokers.sideProxy.Address, brokers.sideTopic), 0o600))
+	f.setPassword(login.Password)
+	for range 3 {
+		f.add()
+	}
+	return f
+}
+
+func (f *fleet) setPassword(password string) {
+	assert.NoError(f.t, os.WriteFile(f.passwordFile, []byte(password), 0o600))
+}
+
+func (f *fleet) add() {
+	process := testkit.StartSidecar(f.t, "run", "--config", f.config)
+	f.running, f.all = append(f.running, process), append(f.all, process)
+}
+
+func (f *fleet) remove(index int, sig syscall.Signal) {
+	process := f.running[index]
+	f.running = slices.Delete(f.running, index, index+1)
+	select {
+	case <-process.Exited():
+		f.t.Errorf("a relay ended by itself:\n%s", process.Log())
+	default:
+		process.Stop(sig)
+	}
+}
+
+func (f *fleet) replaceAll() {
+	for range f.running {
+		f.remove(0, syscall.SIGKILL)
+		f.add()
+	}
+}
+
+func (f *fleet) faults() []fault {
+	replaceOne := func(sig syscall.Signal) func(*rand.Rand) {
+		return func(random *rand.Rand) {
+			f.remove(random.IntN(len(f.running)), sig)
+			f.add()
+		}
+	}
+	return []fault{
+		{"relay killed", replaceOne(syscall.SIGKILL)},
+		{"relay terminated", replaceOne(syscall.SIGTERM)},
+		{"relay stopped and resumed", func(random *rand.Rand) {
+			process := f.running[random.IntN(len(f.running))]
+			process.Signal(syscall.SIGSTOP)
+			outlast()
+			process.Signal(syscall.SIGCONT)
+		}},
+		{"relay added and removed", func(random *rand.Rand) {
+			f.add()
+			linger(random)
+			f.remove(random.IntN(len(f.running)), syscall.SIGTERM)
+		}},
+		{"wrong credentials", func(random *rand.Rand) {
+			f.setPassword("wrong-secret")
+			f.replaceAll()
+			linger(random)
+			f.setPassword(login.Password)
+			f.replaceAll()
+		}},
+	}
+}
+
+func (f *fleet) requireCleanExits() {
+	for _, process := range slices.Clone(f.running) {
+		f.remove(0, syscall.SIGTERM)
+		require.Zero(f.t, process.ExitCode(), process.Log())
+	}
+	for _, process := range f.all {
+		require.NotRegexp(f.t, `panic|DATA RACE|-secret|\.{20}`, process.Log(), "a log shows a crash, a secret or a payload")
+	}
+}

@@ -1,0 +1,167 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outboxrelay/outbox-relay/internal/history"
+	"github.com/outboxrelay/outbox-relay/internal/testenv"
+	"github.com/outboxrelay/outbox-relay/internal/testkit"
+	"github.com/outboxrelay/outbox-relay/outbox"
+)
+
+const (
+	writerCount  = 16
+	accountCount = 48
+	// Every broker of the harness refuses poisonBytes.
+	maxMessageBytes, poisonBytes = 300_000, 400_000
+)
+
+// The ledger is the truth. It commits with the messages, so it is right even when a writer
+// never learns how its COMMIT ended.
+const applicationSQL = `
+CREATE TABLE accounts (key text PRIMARY KEY, version bigint NOT NULL DEFAULT 0);
+CREATE TABLE ledger (id uuid, topic text, key text, payload text, position bigint);
+INSERT INTO accounts SELECT 'account-' || n FROM generate_series(0, %d) n;
+GRANT ALL ON accounts, ledger TO ` + testkit.AppRole
+
+// The row is locked only after the messages are written, so insert order is not commit order.
+const recordSQL = `
+WITH account AS (UPDATE accounts SET version = version + 1 WHERE key = $1 RETURNING version)
+INSERT INTO ledger SELECT id::uuid, topic, key, payload, version * 100 + place
+FROM account, unnest($2::text[], $3::text[], $4::text[], $5::text[]) WITH ORDINALITY m (id, topic, key, payload, place)`
+
+// writers are the application.
+type writers struct {
+	url    func() string
+	topics []string
+	// pause is the mean rest between a writer's transactions.
+	pause time.Duration
+	// committed is a lower bound.
+	committed atomic.Int64
+	// While these are set, writers do as their names say.
+	poison, prepare, commitAsynchronously, dawdle atomic.Bool
+}
+
+func installApplication(db *testkit.Database) { db.Exec(fmt.Sprintf(applicationSQL, accountCount-1)) }
+
+func (w *writers) start(seed uint64) (stop func()) {
+	var stopped atomic.Bool
+	var running sync.WaitGroup
+	for i := range uint64(writerCount) {
+		running.Go(func() {
+			for random := rand.New(rand.NewPCG(seed, i)); !stopped.Load(); time.Sleep(50 * time.Millisecond) {
+				w.writeUntilError(random, &stopped)
+			}
+		})
+	}
+	return sync.OnceFunc(func() {
+		stopped.Store(true)
+		running.Wait()
+	})
+}
+
+func (w *writers) writeUntilError(random *rand.Rand, stopped *atomic.Bool) {
+	conn, err := pgx.Connect(context.Background(), w.url()+"&default_query_exec_mode=cache_describe")
+	if err != nil {
+		return
+	}
+	defer conn.Close(context.Background())
+	for err == nil && !stopped.Load() {
+		time.Sleep(time.Duration(random.Float64() * 2 * float64(w.pause)))
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		err = w.write(ctx, conn, random)
+		cancel()
+	}
+}
+
+func (w *writers) write(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+	// Low numbers are hot, so writers often meet on one row.
+	account := fmt.Sprint("account-", random.IntN(1+random.IntN(accountCount)))
+	messages := w.compose(account, random)
+	tx, err := conn.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	ids, err := outbox.Enqueue(ctx, tx, messages...)
+	if err != nil {
+		return err
+	}
+	if w.dawdle.CompareAndSwap(true, false) {
+		time.Sleep(3 * time.Second)
+	}
+	var recorded [4][]string
+	for i, message := range messages {
+		if len(message.Payload) < poisonBytes {
+			for column, value := range []string{ids[i], message.Topic, message.Key, string(message.Payload)} {
+				recorded[column] = append(recorded[column], value)
+			}
+		}
+	}
+	if _, err := tx.Exec(ctx, recordSQL, account, recorded[0], recorded[1], recorded[2], recorded[3]); err != nil {
+		return err
+	}
+	commits := random.IntN(10) > 0
+	if err = w.end(ctx, conn, commits, random); err == nil && commits {
+		w.committed.Add(int64(len(recorded[0])))
+	}
+	return err
+}
+
+func (w *writers) compose(account string, random *rand.Rand) []outbox.Message {
+	messages := make([]outbox.Message, 1+random.IntN(8))
+	for i := range messages {
+		messages[i] = outbox.Message{
+			Topic:   w.topics[random.IntN(len(w.topics))],
+			Key:     account,
+			Payload: fmt.Appendf(nil, "%x%s", random.Uint64(), strings.Repeat(".", random.IntN(100))),
+		}
+		if random.IntN(20) == 0 {
+			messages[i].Key = ""
+		}
+		if w.poison.CompareAndSwap(true, false) {
+			messages[i].Payload = make([]byte, poisonBytes)
+		}
+	}
+	return messages
+}
+
+func (w *writers) end(ctx context.Context, conn *pgx.Conn, commits bool, random *rand.Rand) error {
+	ending := map[bool]string{true: "COMMIT", false: "ROLLBACK"}[commits]
+	if w.commitAsynchronously.Load() {
+		ending = "SET LOCAL synchronous_commit = off; " + ending
+	} else if w.prepare.Load() {
+		name := fmt.Sprintf("'%x'", random.Uint64())
+		if _, err := conn.Exec(ctx, "PREPARE TRANSACTION "+name); err != nil {
+			return err
+		}
+		time.Sleep(time.Duration(random.IntN(50)) * time.Millisecond)
+		ending += " PREPARED " + name
+	}
+	_, err := conn.Exec(ctx, ending)
+	return err
+}
+
+// judge compares the ledger with what a broker holds of one topic.
+func judge(t *testing.T, db testkit.Queryable, broker testenv.Broker, topic string) history.Report {
+	t.Helper()
+	rows, _ := db.Query(t.Context(), `SELECT id::text, key, payload, position FROM ledger WHERE topic = $1`, topic)
+	commits, err := pgx.CollectRows(rows, pgx.RowToStructByPos[history.Commit])
+	require.NoError(t, err)
+	var deliveries []history.Delivery
+	for _, record := range testkit.Read(t, broker, topic) {
+		deliveries = append(deliveries, history.Delivery{
+			ID: record.Headers["outbox-id"], Key: string(record.Key), Payload: string(record.Payload), Partition: record.Partition,
+		})
+	}
+	return history.Check(commits, deliveries)
+}
