@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -62,12 +63,12 @@ func callForEach(ctx context.Context, query querier, function string, leading []
 	if len(rows) > 1 {
 		fields, args = manyRowsSQL, columnsOf(rows)
 	}
-	call := "SELECT " + function + "("
+	var parameters []string
 	for _, text := range leading {
 		args = append(args, text)
-		call += fmt.Sprintf("$%d::text, ", len(args))
+		parameters = append(parameters, fmt.Sprintf("$%d::text", len(args)))
 	}
-	return query(ctx, call+fields, args)
+	return query(ctx, "SELECT "+function+"("+strings.Join(append(parameters, fields), ", "), args)
 }
 
 const oneRowSQL = `$1::text, $2::text, $3::bytea, $4::text::jsonb, $5::timestamptz, $6::uuid)::text`

@@ -78,7 +78,7 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) error {
 		// and from itself when an operator queues it again.
 		deliveryID := formatDeliveryID(e.id, binary.BigEndian.Uint64(raw[3])+binary.BigEndian.Uint64(raw[4]))
 		e.message = sinks.Message{
-			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.target.topic,
+			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.topic,
 			Key: content.copy(key), Payload: content.copy(payload),
 		}
 		e.message.Headers, err = parseHeaders(headers)

@@ -14,11 +14,10 @@ import (
 )
 
 func deadCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "dead", Short: "List, retry or discard messages that a broker refused for good"}
-	config.AddDatabaseFlags(cmd.PersistentFlags())
-	cmd.AddCommand(deadListCommand(),
+	cmd := group("dead", "List, retry or discard messages that a broker refused for good", deadListCommand(),
 		deadActionCommand("retry", "Give DEAD messages another attempt", "will be tried again", (*relay.Operator).Retry),
 		deadActionCommand("discard", "Give up on DEAD messages, so that their keys go on", "is discarded", (*relay.Operator).Discard))
+	config.AddDatabaseFlags(cmd.PersistentFlags())
 	return cmd
 }
 

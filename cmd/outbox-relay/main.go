@@ -12,13 +12,9 @@ import (
 )
 
 func main() {
-	root := &cobra.Command{
-		Use:           "outbox-relay",
-		Short:         "Publish a Postgres outbox to Kafka, NATS or RocketMQ",
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
-	root.AddCommand(runCommand(), migrateCommand(), schemaCommand(), deadCommand())
+	root := group("outbox-relay", "Publish a Postgres outbox to Kafka, NATS or RocketMQ",
+		runCommand(), migrateCommand(), schemaCommand(), deadCommand())
+	root.SilenceUsage, root.SilenceErrors = true, true
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// With the handlers gone, a second signal ends the process at once.
@@ -29,7 +25,22 @@ func main() {
 	}
 }
 
-// flagsOnly refuses arguments without quoting them: a stray one is often a URL with a password.
+// group is a command that only holds others. Like flagsOnly, it never quotes a stray argument,
+// which is often a URL with a password.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			return fmt.Errorf("unknown command; %q lists them", cmd.CommandPath()+" --help")
+		},
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
 func flagsOnly(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return fmt.Errorf("%s takes only flags; see %q", cmd.Name(), cmd.CommandPath()+" --help")

@@ -50,7 +50,7 @@ func dial(ctx context.Context, hosts []string, options []natsgo.Option) (*connec
 		natsgo.ErrorHandler(c.onError),
 		natsgo.ClosedHandler(func(conn *natsgo.Conn) { c.end(cmp.Or(conn.LastError(), natsgo.ErrConnectionClosed)) }))...)
 	if err == nil {
-		context.AfterFunc(c.lifetime, c.Conn.Close)
+		context.AfterFunc(c.lifetime, c.Close)
 		c.js, err = jetstream.New(c.Conn)
 	}
 	if err == nil {

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nuid"
 )
 
@@ -19,7 +18,8 @@ import (
 const (
 	operationStart  = ".0.$FI"
 	operationAppend = ".1.$FI"
-	operationCommit = ".3.$FI"
+	// The last message commits. A commit of its own would reach plain subscribers as an empty message.
+	operationCommit = ".2.$FI"
 )
 
 // ingest sends messages of one stream as a batch, and returns how many of the first are
@@ -29,18 +29,17 @@ func (e *exchange) ingest(ctx context.Context, indexes []int) (stored int) {
 	defer box.close()
 	prefix := box.prefix + nuid.Next() + ".500.fail."
 	var encoder encoder
-	sent, operation := 0, operationStart
-	for _, i := range indexes {
-		if e.write(ctx, encoder.encode(&e.Messages[i], prefix+strconv.Itoa(sent+1)+operation)) != nil {
-			break
+	operation := operationStart
+	for place, i := range indexes {
+		if place == len(indexes)-1 {
+			operation = operationCommit
 		}
-		sent, operation = sent+1, operationAppend
+		if e.write(ctx, encoder.encode(&e.Messages[i], prefix+strconv.Itoa(place+1)+operation)) != nil {
+			return 0
+		}
+		operation = operationAppend
 	}
-	// The commit carries no message. The subject must be one that this stream captures.
-	subject := e.Messages[indexes[0]].Topic
-	if sent == 0 || e.write(ctx, &natsgo.Msg{Subject: subject, Reply: prefix + strconv.Itoa(sent+1) + operationCommit}) != nil {
-		return 0
-	}
+	lastSubject := e.Messages[indexes[len(indexes)-1]].Topic
 	for {
 		replies, err := box.take(ctx)
 		if err != nil {
@@ -49,7 +48,7 @@ func (e *exchange) ingest(ctx context.Context, indexes []int) (stored int) {
 		for _, r := range replies {
 			var answer acknowledgement
 			switch {
-			case r.deniedSubject == subject:
+			case r.deniedSubject == lastSubject:
 				return 0
 			case r.deniedSubject != "":
 			case r.noResponders || json.Unmarshal(r.data, &answer) != nil:
@@ -57,8 +56,8 @@ func (e *exchange) ingest(ctx context.Context, indexes []int) (stored int) {
 				return 0
 			case answer.Type != "":
 				// Flow control, which a batch of bounded size does not need.
-			case answer.Error == nil && answer.Batch != "" && answer.Sequence > 0:
-				return min(answer.Count, sent)
+			case answer.Error == nil && answer.Batch != "" && answer.Sequence > 0 && !answer.Duplicate:
+				return min(answer.Count, len(indexes))
 			case answer.Error == nil || strings.HasSuffix(r.tag, operationCommit):
 				// A cluster skips a duplicate even while the original awaits its quorum, so
 				// a count proves nothing unless a new message was stored behind it.

@@ -72,6 +72,10 @@ func TestFastIngestIsUsedWhereAllowed(t *testing.T) {
 		first, err := seen.NextMsg(testkit.Patience)
 		require.NoError(t, err)
 		require.Equal(t, !topic.NoFastIngest, first.Reply[len(first.Reply)-4:] == ".$FI")
+		require.NoError(t, watcher.Flush())
+		others, _, err := seen.Pending()
+		require.NoError(t, err)
+		require.Equal(t, len(messages)-1, others, "a plain subscriber must see nothing but the messages")
 	})
 }
 

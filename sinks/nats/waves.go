@@ -25,9 +25,10 @@ type acknowledgement struct {
 	Sequence uint64              `json:"seq"`
 	Error    *jetstream.APIError `json:"error"`
 	// These are for fast ingest.
-	Type  string `json:"type"`
-	Batch string `json:"batch"`
-	Count int    `json:"count"`
+	Duplicate bool   `json:"duplicate"`
+	Type      string `json:"type"`
+	Batch     string `json:"batch"`
+	Count     int    `json:"count"`
 }
 
 // waves keeps one message of each key in flight, and sends a key's next on its acknowledgement.

@@ -1,0 +1,57 @@
+package config
+
+import (
+	"net"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzEscapedTextAndVariablesExpandToThemselves(f *testing.F) {
+	for _, seed := range []string{"", "${A}", "$${", "$$${B:-c}", "${file:/x", "}\n$"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		text = strings.ReplaceAll(text, "\x00", "")
+		t.Setenv("FUZZED", text)
+		expanded, err := expand("${FUZZED} " + strings.ReplaceAll(text, "${", "$${"))
+		require.NoError(t, err)
+		require.Equal(t, text+" "+text, expanded)
+	})
+}
+
+func FuzzFileIsReadOrRefused(f *testing.F) {
+	for _, seed := range []string{minimal, "sinks: {a: &x {tls: true}, b: {<<: *x}}", "routes: [{topics: [a]}]", "? [a]\n: b", "~"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, content string) {
+		content = strings.ReplaceAll(content, "file:", "")
+		var first, second Config
+		if first.parse([]byte(content)) == nil && !strings.Contains(content, "\r") {
+			require.NoError(t, second.parse([]byte(content)))
+			require.Equal(t, first, second)
+		}
+	})
+}
+
+func FuzzSinkURL(f *testing.F) {
+	f.Add("user", "p@ss:/%", "a:1,[::1]")
+	f.Add("", "", "a/b?c")
+	f.Fuzz(func(t *testing.T, username, password, hosts string) {
+		if strings.Contains(hosts, "@") {
+			return
+		}
+		parsed, err := parseSinkURL("kafka://" + url.UserPassword(username, password).String() + "@" + hosts)
+		if err != nil {
+			require.Regexp(t, `^host \d+ of the URL [a-z0-9 ,:;]+$`, err.Error())
+			return
+		}
+		require.Equal(t, []string{username, password}, []string{parsed.username, parsed.password})
+		for _, host := range parsed.hosts {
+			_, _, err := net.SplitHostPort(host)
+			require.NoError(t, err)
+		}
+	})
+}

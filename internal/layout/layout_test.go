@@ -1,0 +1,47 @@
+// Package layout holds the test of what each package may link.
+package layout
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestPackagesLinkOnlyWhatTheyMay(t *testing.T) {
+	const (
+		module = "github.com/outboxrelay/outbox-relay/"
+		pgx    = `github.com/jackc/|golang.org/x/`
+		sink   = `sinks$|sinks/internal/|`
+	)
+	dependencies := func(pkg string) []string {
+		output, err := exec.Command("go", "list", "-deps", "-f", "{{if and .DepOnly (not .Standard)}}{{.ImportPath}}{{end}}", module+pkg).Output()
+		require.NoError(t, err)
+		return strings.Fields(strings.ReplaceAll(string(output), module, ""))
+	}
+	for pkg, allowed := range map[string]string{
+		"outbox":           pgx,
+		"outbox/schema":    pgx,
+		"sinks":            `$`,
+		"internal/history": `$`,
+		"relay":            pgx + `|sinks$|outbox/schema$|internal/pgurl$|go.uber.org/|github.com/gobwas/glob`,
+		"sinks/kafka":      sink + `github.com/(segmentio/kafka-go|klauspost|pierrec|xdg-go)/?|golang.org/x/`,
+		"sinks/nats":       sink + `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
+	} {
+		for _, dependency := range dependencies(pkg) {
+			assert.Regexp(t, regexp.MustCompile("^("+allowed+")"), dependency, pkg)
+		}
+	}
+	for pkg, forbidden := range map[string]string{
+		"sinks/rocketmq":   `^relay|^outbox|kafka|nats|jackc`,
+		"sinks/sinktest":   `^relay|^outbox|^internal|kafka|nats|rocketmq|jackc`,
+		"cmd/outbox-relay": `nats-server|embedded-postgres|toxiproxy|testify|^internal/test`,
+	} {
+		for _, dependency := range dependencies(pkg) {
+			assert.NotRegexp(t, forbidden, dependency, pkg)
+		}
+	}
+}
