@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"log"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -65,9 +67,13 @@ func (b backlog) drainToNothing(ctx context.Context) (time.Duration, error) {
 			return nil, err
 		}
 		ctx, cancel := context.WithCancel(ctx)
-		stopped := make(chan error)
-		go func() { stopped <- engine.Run(ctx) }()
-		return func() { cancel(); <-stopped }, nil
+		var running sync.WaitGroup
+		running.Go(func() {
+			if err := engine.Run(ctx); err != nil {
+				log.Print(err)
+			}
+		})
+		return func() { cancel(); running.Wait() }, nil
 	})
 }
 
