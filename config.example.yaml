@@ -58,6 +58,27 @@ routes:
     # A message that the broker refuses for good blocks its key. With "skip" the key goes on.
     # on_dead: block
 
+# Check-back for half messages, by producer group. A group that is not listed is never checked.
+producer_groups:
+  orders:
+    # transaction_log, query or http.
+    checker: transaction_log
+
+    # For transaction_log and query: where the business data is. The default is the outbox's database.
+    # database_url: ${ORDERS_DATABASE_URL}
+    # For query. $1 is the transaction id, and no row is UNKNOWN.
+    # query: SELECT CASE status WHEN 'paid' THEN 'COMMIT' WHEN 'failed' THEN 'ROLLBACK' END FROM orders WHERE id = $1
+    # For http. The secret signs each request; make one with "openssl rand -base64 32".
+    # url: http://127.0.0.1:8080/check-back
+    # secret: ${CHECK_BACK_SECRET}
+
+    # first_after: 6s
+    # interval: 60s
+    # max_checks: 15
+    # timeout: 5s
+    # After the last UNKNOWN a transaction waits for an operator. "rollback" drops it, as RocketMQ does.
+    # on_unresolved: keep
+
 relay:
   # Batches in flight. A relay opens at most one connection per worker and per sink.
   workers: 2
@@ -67,6 +88,8 @@ relay:
 http:
   # /healthz, /readyz and /metrics. Without this key nothing listens.
   listen: 127.0.0.1:9464
+  # Turns on the API under /v1, for callers that send it as a bearer token. At least 16 characters.
+  # token: ${OUTBOX_HTTP_TOKEN}
 
 log:
   # debug, info, warn or error. Lines are JSON, on standard error.

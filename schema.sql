@@ -31,7 +31,10 @@ CREATE TABLE outbox.message (
     payload    bytea,
     headers    jsonb,
     deliver_at timestamptz,
-    created_at timestamptz NOT NULL DEFAULT now()
+    created_at timestamptz NOT NULL DEFAULT now(),
+    -- These two are set on a half message that was committed.
+    producer_group text,
+    transaction_id text
 );
 
 -- State ---------------------------------------------------------------------------------------
@@ -200,6 +203,19 @@ $$;
 CREATE TRIGGER check_message BEFORE INSERT ON outbox.message
 FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
 
+-- Otherwise a crash could take back what a broker or another service has already been told.
+CREATE FUNCTION outbox.commit_durably() RETURNS text LANGUAGE sql
+RETURN CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END;
+
+CREATE FUNCTION outbox.check_name(what text, value text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF coalesce(octet_length(value), 0) NOT BETWEEN 1 AND 255 THEN
+        RAISE 'outbox: the % has % bytes; the limit is 1 to 255', what, coalesce(octet_length(value), 0)
+            USING ERRCODE = 'check_violation';
+    END IF;
+END
+$$;
+
 -- Runs at COMMIT, when the transaction holds all its locks, so seq follows commit order.
 CREATE FUNCTION outbox.number_message() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -207,10 +223,7 @@ DECLARE
     strand bytea := outbox.strand_of(NEW.topic, NEW.key, NEW.id);
     size integer := outbox.size_of(NEW);
 BEGIN
-    -- Otherwise a crash could take back a message that is already published.
-    IF current_setting('synchronous_commit') = 'off' THEN
-        SET LOCAL synchronous_commit = on;
-    END IF;
+    PERFORM outbox.commit_durably();
     IF NEW.deliver_at > clock_timestamp() THEN
         INSERT INTO outbox.scheduled (deliver_at, id, size, strand) VALUES (NEW.deliver_at, NEW.id, size, strand);
     ELSE
@@ -291,6 +304,318 @@ CREATE FUNCTION outbox.enqueue(
 ) RETURNS uuid LANGUAGE sql
 RETURN outbox.enqueue(topic, key, payload::text, headers, deliver_at, id);
 
+-- Half messages -------------------------------------------------------------------------------
+-- Error codes: OX001 already decided, OX002 never prepared, OX003 an id with other content.
+
+-- Every prepare and decision happens under this row's lock.
+CREATE TABLE outbox.half_transaction (
+    producer_group text,
+    transaction_id text,
+    state          text NOT NULL DEFAULT 'HALF',
+    -- False for a rollback that came first.
+    prepared       boolean NOT NULL,
+    created_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
+    decided_at     timestamptz,
+    decided_by     text,
+    message_ids    uuid[],
+    PRIMARY KEY (producer_group, transaction_id)
+);
+
+-- A commit moves these rows to message. So one that is rolled back does not use up its id.
+CREATE TABLE outbox.half_message (
+    position       bigint GENERATED ALWAYS AS IDENTITY,
+    producer_group text,
+    transaction_id text,
+    id             uuid,
+    topic          text NOT NULL,
+    key            text,
+    payload        bytea,
+    headers        jsonb,
+    deliver_at     timestamptz,
+    created_at     timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (producer_group, transaction_id, id)
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
+CREATE INDEX half_message_id ON outbox.half_message (id);
+CREATE TRIGGER check_message BEFORE INSERT ON outbox.half_message
+FOR EACH ROW EXECUTE FUNCTION outbox.check_message();
+
+-- Steps that no relay has seen yet. A relay logs them, and keeps half_check in line with them.
+CREATE TABLE outbox.half_step (
+    position       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at             timestamptz NOT NULL DEFAULT clock_timestamp(),
+    producer_group text NOT NULL,
+    transaction_id text NOT NULL,
+    step           text NOT NULL,
+    detail         text NOT NULL DEFAULT ''
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
+
+CREATE FUNCTION outbox.half_step_to(state text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN replace(lower(state), '_', ' ');
+
+CREATE FUNCTION outbox.half_refuse(producer_group text, transaction_id text, state text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'outbox: transaction % of group % %', to_json(transaction_id), to_json(producer_group),
+        coalesce('is already ' || state, 'was never prepared')
+        USING ERRCODE = CASE WHEN state IS NULL THEN 'OX002' ELSE 'OX001' END;
+END
+$$;
+
+CREATE FUNCTION outbox.half_prepare(
+    producer_group text, transaction_id text, topic text, key text, payload bytea,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    stored text;
+BEGIN
+    PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2), outbox.commit_durably();
+    INSERT INTO outbox.half_transaction (producer_group, transaction_id, prepared) VALUES ($1, $2, true)
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        INSERT INTO outbox.half_step (producer_group, transaction_id, step) VALUES ($1, $2, 'prepared');
+    ELSE
+        -- The new row version fails a commit whose snapshot would miss this message.
+        UPDATE outbox.half_transaction t SET prepared = true
+        WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.xmin <> pg_current_xact_id()::xid;
+        SELECT t.state INTO stored FROM outbox.half_transaction t WHERE (t.producer_group, t.transaction_id) = ($1, $2);
+        IF stored IS DISTINCT FROM 'HALF' THEN
+            PERFORM outbox.half_refuse($1, $2, stored);
+        END IF;
+    END IF;
+
+    id := coalesce(id, outbox.new_id());
+    INSERT INTO outbox.half_message (producer_group, transaction_id, id, topic, key, payload, headers, deliver_at)
+    VALUES ($1, $2, id, topic, key, payload, headers, deliver_at) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        RETURN id;
+    END IF;
+    PERFORM FROM outbox.half_message m
+    WHERE (m.producer_group, m.transaction_id, m.id) = ($1, $2, $8)
+        AND (m.topic, m.key, m.payload, m.headers, m.deliver_at) IS NOT DISTINCT FROM ($3, $4, $5, $6, $7);
+    IF NOT FOUND THEN
+        RAISE 'outbox: the message % is already prepared with other content', id USING ERRCODE = 'OX003';
+    END IF;
+    RETURN id;
+END
+$$;
+
+CREATE FUNCTION outbox.half_prepare(
+    producer_group text, transaction_id text, topic text, key text, payload text,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE sql
+RETURN outbox.half_prepare(producer_group, transaction_id, topic, key, convert_to(payload, 'UTF8'), headers, deliver_at, id);
+
+CREATE FUNCTION outbox.half_prepare(
+    producer_group text, transaction_id text, topic text, key text, payload json,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE sql
+RETURN outbox.half_prepare(producer_group, transaction_id, topic, key, payload::text, headers, deliver_at, id);
+
+CREATE FUNCTION outbox.half_prepare(
+    producer_group text, transaction_id text, topic text, key text, payload jsonb,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE sql
+RETURN outbox.half_prepare(producer_group, transaction_id, topic, key, payload::text, headers, deliver_at, id);
+
+-- The one way to COMMITTED or ROLLED_BACK, for producers, check-backs and operators.
+CREATE FUNCTION outbox.half_decide(producer_group text, transaction_id text, decision text, decider text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    stored text;
+    ids uuid[];
+BEGIN
+    PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2), outbox.commit_durably();
+    LOOP
+        PERFORM FROM outbox.half_transaction t
+        WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.state = 'HALF' FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        SELECT t.state INTO stored FROM outbox.half_transaction t WHERE (t.producer_group, t.transaction_id) = ($1, $2);
+        IF stored = decision THEN
+            RETURN;
+        ELSIF stored IS NULL AND decision = 'ROLLED_BACK' THEN
+            -- It is remembered, since the prepare may still be on its way.
+            INSERT INTO outbox.half_transaction (producer_group, transaction_id, prepared) VALUES ($1, $2, false)
+            ON CONFLICT DO NOTHING;
+        ELSIF stored IS DISTINCT FROM 'HALF' THEN
+            PERFORM outbox.half_refuse($1, $2, stored);
+        END IF;
+    END LOOP;
+
+    IF decision = 'COMMITTED' THEN
+        WITH moved AS (
+            DELETE FROM outbox.half_message m WHERE (m.producer_group, m.transaction_id) = ($1, $2) RETURNING m.*
+        ), enqueued AS (
+            INSERT INTO outbox.message (id, topic, key, payload, headers, deliver_at, producer_group, transaction_id)
+            SELECT id, topic, key, payload, headers, deliver_at, $1, $2 FROM moved ORDER BY position
+            ON CONFLICT DO NOTHING
+        )
+        SELECT array_agg(id ORDER BY position) INTO ids FROM moved;
+    END IF;
+    UPDATE outbox.half_transaction t SET state = decision, decided_at = clock_timestamp(), decided_by = decider, message_ids = ids
+    WHERE (t.producer_group, t.transaction_id) = ($1, $2);
+    INSERT INTO outbox.half_step (producer_group, transaction_id, step, detail)
+    VALUES ($1, $2, outbox.half_step_to(decision), decider);
+END
+$$;
+
+CREATE FUNCTION outbox.half_commit(producer_group text, transaction_id text) RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.half_decide($1, $2, 'COMMITTED', 'producer');
+END
+$$;
+
+CREATE FUNCTION outbox.half_rollback(producer_group text, transaction_id text) RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.half_decide($1, $2, 'ROLLED_BACK', 'producer');
+END
+$$;
+
+-- Check-back ----------------------------------------------------------------------------------
+-- Each function is called as a statement of its own, so a stalled caller holds no lock.
+
+-- A row for each undecided transaction. Producers never touch it, so a check cannot fail one
+-- that runs at REPEATABLE READ. The stage is NEW, CHECKED or UNRESOLVED.
+CREATE TABLE outbox.half_check (
+    producer_group text,
+    transaction_id text,
+    stage          text NOT NULL DEFAULT 'NEW',
+    since          timestamptz NOT NULL,
+    last_error     text,
+    PRIMARY KEY (producer_group, transaction_id)
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
+CREATE INDEX half_check_due ON outbox.half_check (producer_group, stage, since);
+
+CREATE TABLE outbox.half_answer (
+    producer_group text,
+    transaction_id text,
+    at             timestamptz DEFAULT clock_timestamp(),
+    answer         text NOT NULL,
+    PRIMARY KEY (producer_group, transaction_id, at)
+);
+
+CREATE VIEW outbox.half_status AS
+SELECT t.producer_group, t.transaction_id,
+    CASE WHEN t.state = 'HALF' AND c.stage = 'UNRESOLVED' THEN c.stage ELSE t.state END AS status,
+    t.created_at, t.decided_at, t.decided_by,
+    (SELECT count(*)::integer FROM outbox.half_answer a
+        WHERE (a.producer_group, a.transaction_id) = (t.producer_group, t.transaction_id)) AS checks,
+    CASE WHEN t.state = 'HALF' THEN c.last_error END AS last_error
+FROM outbox.half_transaction t
+LEFT JOIN outbox.half_check c USING (producer_group, transaction_id);
+
+-- A claim restarts the interval, so a check whose caller dies is simply due again.
+CREATE FUNCTION outbox.half_claim_checks(of_group text, first_after interval, every interval, per_stage integer)
+RETURNS TABLE (transaction_id text, prepared_at timestamptz, checks integer) LANGUAGE sql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    WITH claimed AS (
+        UPDATE outbox.half_check SET stage = 'CHECKED', since = now()
+        WHERE producer_group = of_group AND transaction_id = ANY (ARRAY(
+            SELECT due.transaction_id FROM (VALUES ('NEW', first_after), ('CHECKED', every)) s (stage, wait), LATERAL (
+                SELECT c.transaction_id FROM outbox.half_check c
+                WHERE c.producer_group = of_group AND c.stage = s.stage AND c.since <= now() - s.wait
+                ORDER BY c.since LIMIT per_stage FOR UPDATE SKIP LOCKED
+            ) due))
+        RETURNING transaction_id
+    )
+    SELECT t.transaction_id, t.created_at, t.checks FROM outbox.half_status t
+    WHERE t.producer_group = of_group AND t.transaction_id = ANY (ARRAY(TABLE claimed)) AND t.decided_at IS NULL
+$$;
+
+-- The lock timeout is for a business transaction that has decided and is still open.
+CREATE FUNCTION outbox.half_record_answer(
+    producer_group text, transaction_id text, answer text, max_checks integer, then_roll_back boolean
+) RETURNS void LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
+BEGIN
+    UPDATE outbox.half_check c SET last_error = NULL
+    WHERE (c.producer_group, c.transaction_id) = ($1, $2) AND (c.stage = 'CHECKED' OR answer <> 'UNKNOWN');
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    INSERT INTO outbox.half_answer (producer_group, transaction_id, answer) VALUES ($1, $2, $3);
+    INSERT INTO outbox.half_step (producer_group, transaction_id, step, detail) VALUES ($1, $2, 'checked', answer);
+    IF answer <> 'UNKNOWN' THEN
+        PERFORM outbox.half_decide($1, $2, CASE answer WHEN 'COMMIT' THEN 'COMMITTED' ELSE 'ROLLED_BACK' END, 'check-back');
+        RETURN;
+    END IF;
+    PERFORM FROM outbox.half_status t
+    WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.status = 'HALF' AND t.checks >= max_checks;
+    IF FOUND AND then_roll_back THEN
+        PERFORM outbox.half_decide($1, $2, 'ROLLED_BACK', 'check limit');
+    ELSIF FOUND THEN
+        UPDATE outbox.half_check c SET stage = 'UNRESOLVED', since = now() WHERE (c.producer_group, c.transaction_id) = ($1, $2);
+        INSERT INTO outbox.half_step (producer_group, transaction_id, step) VALUES ($1, $2, 'unresolved');
+    END IF;
+END
+$$;
+
+-- A check that got no answer is not counted, and is due sooner than the next one would be.
+CREATE FUNCTION outbox.half_record_silence(producer_group text, transaction_id text, cause text, sooner interval)
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    UPDATE outbox.half_check c SET last_error = cause, since = now() - sooner
+    WHERE (c.producer_group, c.transaction_id) = ($1, $2) AND c.stage = 'CHECKED';
+    INSERT INTO outbox.half_step (producer_group, transaction_id, step, detail) VALUES ($1, $2, 'checked', 'no answer')
+$$;
+
+-- It lives beside the business data, which may be another database than the half messages'.
+CREATE TABLE outbox.transaction_log (
+    producer_group text,
+    transaction_id text,
+    status         text NOT NULL CONSTRAINT status_is_processing_success_or_failed
+        CHECK (status IN ('PROCESSING', 'SUCCESS', 'FAILED')),
+    created_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (producer_group, transaction_id)
+);
+
+-- Only PROCESSING can change, so a business transaction that comes late or twice fails here.
+CREATE FUNCTION outbox.log_transaction(producer_group text, transaction_id text, status text DEFAULT 'SUCCESS')
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2), outbox.commit_durably();
+    INSERT INTO outbox.transaction_log AS l (producer_group, transaction_id, status) VALUES ($1, $2, $3)
+    ON CONFLICT ON CONSTRAINT transaction_log_pkey DO UPDATE SET status = $3
+    WHERE l.status = 'PROCESSING' OR l.status = 'FAILED' AND $3 = 'FAILED';
+    IF NOT FOUND THEN
+        PERFORM outbox.half_refuse($1, $2, 'logged as ' || l.status)
+        FROM outbox.transaction_log l WHERE (l.producer_group, l.transaction_id) = ($1, $2);
+    END IF;
+END
+$$;
+
+-- A missing row proves nothing, so this writes FAILED in its place. A transaction that is
+-- open makes the insert wait, and counts as PROCESSING.
+CREATE FUNCTION outbox.fence_transaction(producer_group text, transaction_id text) RETURNS text LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
+BEGIN
+    PERFORM outbox.commit_durably();
+    INSERT INTO outbox.transaction_log (producer_group, transaction_id, status) VALUES ($1, $2, 'FAILED') ON CONFLICT DO NOTHING;
+    RETURN (SELECT l.status FROM outbox.transaction_log l WHERE (l.producer_group, l.transaction_id) = ($1, $2));
+EXCEPTION WHEN lock_not_available THEN
+    RETURN 'PROCESSING';
+END
+$$;
+
+-- The inbox -----------------------------------------------------------------------------------
+
+CREATE TABLE outbox.inbox (
+    consumer     text,
+    message_id   text,
+    processed_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (consumer, message_id)
+);
+
+-- A copy that is handled at the same time waits here, and is true only if the first rolls back.
+CREATE FUNCTION outbox.mark_processed(consumer text, message_id text) RETURNS boolean LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outbox.check_name('consumer', $1), outbox.check_name('message id', $2), outbox.commit_durably();
+    INSERT INTO outbox.inbox (consumer, message_id) VALUES ($1, $2) ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END
+$$;
+
 -- Reading -------------------------------------------------------------------------------------
 
 CREATE VIEW outbox.message_status AS
@@ -306,7 +631,8 @@ SELECT m.id, m.topic, m.key, m.payload, m.headers, m.deliver_at, m.created_at,
     CASE WHEN p.id = h.first_id THEN h.attempts ELSE coalesce(d.attempts, 0) END AS attempts,
     CASE WHEN p.id = h.first_id THEN h.last_error ELSE d.last_error END AS last_error,
     nullif(h.first_id, p.id) AS blocked_by,
-    CASE WHEN d.outcome = 'SENT' THEN d.done_at END AS sent_at
+    CASE WHEN d.outcome = 'SENT' THEN d.done_at END AS sent_at,
+    m.producer_group, m.transaction_id
 FROM outbox.message m
 LEFT JOIN outbox.done d ON d.id = m.id
 LEFT JOIN outbox.scheduled s ON s.id = m.id
@@ -315,30 +641,64 @@ LEFT JOIN (
     SELECT hold.*,
         (SELECT id FROM outbox.parked WHERE strand = hold.strand ORDER BY position LIMIT 1) AS first_id
     FROM outbox.hold
-) h ON h.strand = p.strand;
+) h ON h.strand = p.strand
+UNION ALL
+SELECT m.id, m.topic, m.key, m.payload, m.headers, m.deliver_at, m.created_at,
+    t.status, 0, t.last_error, NULL, NULL, m.producer_group, m.transaction_id
+FROM outbox.half_message m
+JOIN outbox.half_status t USING (producer_group, transaction_id);
+
+CREATE FUNCTION outbox.half_timeline(producer_group text, transaction_id text)
+RETURNS TABLE (at timestamptz, step text, detail text) LANGUAGE sql STABLE
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT steps.*
+    FROM outbox.half_transaction t, LATERAL (
+        SELECT t.created_at, 'prepared', NULL WHERE t.prepared
+        UNION ALL
+        SELECT a.at, 'checked', a.answer FROM outbox.half_answer a WHERE (a.producer_group, a.transaction_id) = ($1, $2)
+        UNION ALL
+        SELECT t.decided_at, outbox.half_step_to(t.state), t.decided_by WHERE t.state <> 'HALF'
+        UNION ALL
+        SELECT d.done_at, lower(d.outcome), d.id::text FROM outbox.done d WHERE d.id = ANY (t.message_ids)
+    ) steps
+    WHERE (t.producer_group, t.transaction_id) = ($1, $2)
+    ORDER BY 1, 3
+$$;
 
 -- Privileges ----------------------------------------------------------------------------------
 
 -- Gives each role the least that it needs. Either may be left out.
 CREATE FUNCTION outbox.grant_access(application name DEFAULT NULL, relay name DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    either name;
 BEGIN
-    IF application IS NOT NULL THEN
+    -- A relay produces half messages for its HTTP clients, and an application may check back itself.
+    FOREACH either IN ARRAY array_remove(ARRAY[application, relay], NULL) LOOP
         EXECUTE format('
             GRANT USAGE ON SCHEMA outbox TO %1$I;
+            GRANT SELECT ON outbox.message_status, outbox.half_status TO %1$I;
+            GRANT EXECUTE ON FUNCTION outbox.half_prepare(text, text, text, text, bytea, jsonb, timestamptz, uuid),
+                outbox.half_commit, outbox.half_rollback, outbox.half_timeline,
+                outbox.half_claim_checks, outbox.half_record_answer, outbox.half_record_silence,
+                outbox.fence_transaction TO %1$I',
+            either);
+    END LOOP;
+    IF application IS NOT NULL THEN
+        EXECUTE format('
             GRANT SELECT, INSERT ON outbox.message TO %1$I;
-            GRANT SELECT ON outbox.message_status TO %1$I;
-            GRANT EXECUTE ON FUNCTION outbox.enqueue(text, text, bytea, jsonb, timestamptz, uuid) TO %1$I',
+            GRANT EXECUTE ON FUNCTION outbox.enqueue(text, text, bytea, jsonb, timestamptz, uuid),
+                outbox.log_transaction, outbox.mark_processed TO %1$I',
             application);
     END IF;
     IF relay IS NOT NULL THEN
         EXECUTE format('
-            GRANT USAGE ON SCHEMA outbox TO %1$I;
-            GRANT SELECT ON outbox.schema_version, outbox.message, outbox.message_status TO %1$I;
+            GRANT SELECT ON outbox.schema_version, outbox.message, outbox.half_transaction TO %1$I;
             GRANT SELECT, UPDATE ON outbox.lane, outbox.floor, outbox.routing TO %1$I;
-            GRANT SELECT, INSERT, DELETE ON outbox.pending, outbox.parked TO %1$I;
-            GRANT SELECT, DELETE ON outbox.scheduled TO %1$I;
+            GRANT SELECT, INSERT, DELETE ON outbox.pending, outbox.parked, outbox.half_check TO %1$I;
+            GRANT SELECT, DELETE ON outbox.scheduled, outbox.half_step TO %1$I;
             GRANT SELECT, INSERT, UPDATE, DELETE ON outbox.hold, outbox.done, outbox.relay TO %1$I;
+            GRANT EXECUTE ON FUNCTION outbox.half_decide TO %1$I;
             GRANT SELECT, USAGE ON SEQUENCE outbox.seq TO %1$I',
             relay);
     END IF;
@@ -348,7 +708,11 @@ $$;
 -- These run with the owner's rights.
 REVOKE EXECUTE ON FUNCTION
     outbox.enqueue(text, text, bytea, jsonb, timestamptz, uuid),
-    outbox.check_message(), outbox.number_message(), outbox.forget_messages()
+    outbox.check_message, outbox.number_message, outbox.forget_messages,
+    outbox.half_prepare(text, text, text, text, bytea, jsonb, timestamptz, uuid),
+    outbox.half_decide, outbox.half_commit, outbox.half_rollback, outbox.half_timeline,
+    outbox.half_claim_checks, outbox.half_record_answer, outbox.half_record_silence,
+    outbox.log_transaction, outbox.fence_transaction, outbox.mark_processed
 FROM PUBLIC;
 
 INSERT INTO outbox.schema_version (version) VALUES (1);

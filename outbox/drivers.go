@@ -15,6 +15,15 @@ type arguments = []any
 // querier runs a statement that returns one column of text.
 type querier func(ctx context.Context, statement string, args arguments) ([]string, error)
 
+// call runs a SQL function of two texts.
+func (q querier) call(ctx context.Context, function, first, second string) (string, error) {
+	results, err := q(ctx, "SELECT "+function+"($1::text, $2::text)::text", arguments{first, second})
+	if err != nil {
+		return "", classify(err)
+	}
+	return results[0], nil
+}
+
 type pgxQueryable interface {
 	Query(ctx context.Context, statement string, args ...any) (pgx.Rows, error)
 }
@@ -29,14 +38,18 @@ func pgxQuerier(db pgxQueryable) querier {
 	}
 }
 
-func sqlQuerier(tx *sql.Tx) querier {
+type sqlQueryable interface {
+	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+}
+
+func sqlQuerier(db sqlQueryable) querier {
 	return func(ctx context.Context, statement string, args arguments) ([]string, error) {
 		for i, arg := range args {
 			if payload, ok := arg.([]byte); ok && payload == nil {
 				args[i] = nil // some drivers send a nil slice as an empty value
 			}
 		}
-		rows, err := tx.QueryContext(ctx, statement, args...)
+		rows, err := db.QueryContext(ctx, statement, args...)
 		if err != nil {
 			return nil, err
 		}

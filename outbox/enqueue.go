@@ -55,7 +55,7 @@ func callForEach(ctx context.Context, query querier, function string, leading []
 	for i, message := range messages {
 		var err error
 		if rows[i], err = message.row(); err != nil {
-			return nil, fmt.Errorf("outbox: message %d: %w", i, err)
+			return nil, refusal{fmt.Errorf("outbox: message %d: %w", i, err), ErrInvalid}
 		}
 	}
 	first := rows[0]
@@ -68,7 +68,8 @@ func callForEach(ctx context.Context, query querier, function string, leading []
 		args = append(args, text)
 		parameters = append(parameters, fmt.Sprintf("$%d::text", len(args)))
 	}
-	return query(ctx, "SELECT "+function+"("+strings.Join(append(parameters, fields), ", "), args)
+	ids, err := query(ctx, "SELECT "+function+"("+strings.Join(append(parameters, fields), ", "), args)
+	return ids, classify(err)
 }
 
 const oneRowSQL = `$1::text, $2::text, $3::bytea, $4::text::jsonb, $5::timestamptz, $6::uuid)::text`

@@ -1,5 +1,8 @@
 // Package outbox adds messages to an application's Postgres transaction. A relay publishes
 // them if, and only if, that transaction commits.
+//
+// A [Producer] sends half messages, for business data that lives elsewhere. [ProcessOnce] gives
+// a consumer one effect per message, however often it arrives.
 package outbox
 
 import (

@@ -2,12 +2,10 @@ package relay
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outboxrelay/outbox-relay/internal/pgurl"
@@ -93,11 +91,27 @@ func (d *database) transact(ctx context.Context, work func(context.Context, *tra
 }
 
 // queryValue runs one statement outside a transaction.
-func queryValue[T any](ctx context.Context, d *database, sql string) (value T, err error) {
+func queryValue[T any](ctx context.Context, d *database, sql string, args ...any) (value T, err error) {
 	err = d.withConn(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
-		return conn.QueryRow(ctx, d.schema.Expand(sql)).Scan(&value)
+		return conn.QueryRow(ctx, d.schema.Expand(sql), args...).Scan(&value)
 	})
 	return value, err
+}
+
+// list returns a query's rows as structs, whose fields are in the order of the columns.
+func list[T any](ctx context.Context, d *database, sql string, args ...any) (found []T, err error) {
+	err = d.transact(ctx, func(_ context.Context, tx *transaction) error {
+		queueList(tx, &found, sql, args...)
+		return nil
+	})
+	return found, err
+}
+
+func queueList[T any](tx *transaction, found *[]T, sql string, args ...any) {
+	tx.queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
+		*found, err = pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+		return err
+	})
 }
 
 func (d *database) withConn(ctx context.Context, work func(context.Context, *pgxpool.Conn) error) error {
@@ -112,8 +126,7 @@ func (d *database) withConn(ctx context.Context, work func(context.Context, *pgx
 	defer cancel()
 	err = work(working, conn)
 	// After a failover, or when the network fell silent, the other connections are no better.
-	const readOnly = "25006"
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.Code == readOnly || err != nil && conn.Conn().IsClosed() {
+	if pgurl.ReadOnly(err) || err != nil && conn.Conn().IsClosed() {
 		d.pool.Reset()
 	}
 	return err

@@ -28,8 +28,10 @@ type entry struct {
 	held bool
 	// attempts counts the failures so far.
 	attempts int
-	message  sinks.Message
-	result   sinks.Result
+	// half is set on a half message.
+	half    *halfName
+	message sinks.Message
+	result  sinks.Result
 }
 
 func (e *entry) unavailable() bool {
@@ -43,7 +45,7 @@ type topicInfo struct {
 
 // entryColumns is what read expects, given queue rows q, their messages m, and a boolean held.
 const entryColumns = `q.tid, q.id, q.strand, q.seq, m.created_at, held, m.topic, m.key,
-    CASE WHEN NOT held THEN m.payload END, CASE WHEN NOT held THEN m.headers::text END`
+    CASE WHEN NOT held THEN m.payload END, CASE WHEN NOT held THEN m.headers::text END, m.producer_group, m.transaction_id`
 
 // turn is one batch of entries, in an order that keeps each strand's.
 type turn struct {
@@ -80,6 +82,9 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) error {
 		e.message = sinks.Message{
 			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.topic,
 			Key: content.copy(key), Payload: content.copy(payload),
+		}
+		if raw[11] != nil {
+			e.half = &halfName{string(raw[10]), string(raw[11])}
 		}
 		e.message.Headers, err = parseHeaders(headers)
 		t.bytes += len(raw[6]) + len(key) + len(payload) + len(headers)

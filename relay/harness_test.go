@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -70,19 +69,14 @@ func (w *world) start(config relay.Config) running {
 	}
 	engine, err := relay.New(config)
 	require.NoError(w.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	stopped := make(chan error)
-	go func() { stopped <- engine.Run(ctx) }()
-	stop := sync.OnceFunc(func() {
-		cancel()
-		assert.NoError(w.t, <-stopped)
+	w.t.Cleanup(func() {
 		if w.t.Failed() {
 			for _, line := range logs.All()[:min(logs.Len(), 20)] {
 				w.t.Log(line.Message, line.ContextMap())
 			}
 		}
 	})
-	w.t.Cleanup(stop)
+	stop := testkit.Background(w.t, func(ctx context.Context) { assert.NoError(w.t, engine.Run(ctx)) })
 	return running{engine, logs, stop}
 }
 

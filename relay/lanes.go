@@ -74,7 +74,8 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, siz
 		tx.queue(claimLanesSQL, candidates, share).QueryRow(func(row pgx.Row) error { return row.Scan(&lanes) })
 		tx.queue(readLanesSQL, size.rows(), size.bytes(), r.routes.fingerprint).
 			Query(func(rows pgx.Rows) error { return batch.read(rows, r.routes) })
-		if err := tx.flush(ctx); err != nil || len(batch.entries) == 0 {
+		// The last sink may have gone down since the poll, and then nothing is worth parking.
+		if err := tx.flush(ctx); err != nil || len(batch.entries) == 0 || r.outletsUp() == 0 {
 			return err
 		}
 		release = r.poller.holding(lanes)

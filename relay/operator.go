@@ -52,15 +52,8 @@ SELECT id::text, topic, key, last_error, blocks FROM (
 ORDER BY created_at, id LIMIT $1`
 
 // Dead lists the oldest DEAD messages.
-func (o *Operator) Dead(ctx context.Context, limit int) (dead []DeadMessage, err error) {
-	err = o.db.transact(ctx, func(_ context.Context, tx *transaction) error {
-		tx.queue(deadSQL, limit).Query(func(rows pgx.Rows) (err error) {
-			dead, err = pgx.CollectRows(rows, pgx.RowToStructByPos[DeadMessage])
-			return err
-		})
-		return nil
-	})
-	return dead, err
+func (o *Operator) Dead(ctx context.Context, limit int) ([]DeadMessage, error) {
+	return list[DeadMessage](ctx, o.db, deadSQL, limit)
 }
 
 // No turn claims a DEAD hold, so the parking lock is all that these statements need.

@@ -37,13 +37,14 @@ type Config struct {
 
 // Relay publishes one outbox.
 type Relay struct {
-	config  Config
-	log     *zap.Logger
-	db      *database
-	outlets map[string]*outlet
-	routes  routeTable
-	poller  poller
-	floor   floorKeeper
+	config    Config
+	log       *zap.Logger
+	db        *database
+	outlets   map[string]*outlet
+	routes    routeTable
+	poller    poller
+	floor     floorKeeper
+	halfSteps halfStepCounts
 	// standing is replaced at each heartbeat.
 	standing atomic.Pointer[standing]
 }
@@ -61,11 +62,12 @@ func New(config Config) (*Relay, error) {
 		return nil, errors.New("the turn timeout must be 1s to 10m")
 	}
 	r := &Relay{
-		config:  config,
-		log:     cmp.Or(config.Logger, zap.NewNop()),
-		outlets: map[string]*outlet{},
-		poller:  poller{token: make(chan struct{}, 1)},
-		floor:   floorKeeper{urgent: newSignal()},
+		config:    config,
+		log:       cmp.Or(config.Logger, zap.NewNop()),
+		outlets:   map[string]*outlet{},
+		poller:    poller{token: make(chan struct{}, 1)},
+		floor:     floorKeeper{urgent: newSignal()},
+		halfSteps: halfStepCounts{counts: map[HalfStep]uint64{unresolved: 0}},
 	}
 	r.standing.Store(&standing{err: errors.New("the relay has not reached the database yet")})
 	for name, sink := range config.Sinks {
@@ -104,6 +106,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	}
 	duties.Go(func() { r.keepFloor(ctx) })
 	duties.Go(func() { r.keepSchedule(ctx) })
+	duties.Go(func() { r.followHalfSteps(ctx) })
 
 	me := newMember(r)
 	err := me.keepBeating(ctx)

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/outboxrelay/outbox-relay/internal/errtext"
 	"github.com/outboxrelay/outbox-relay/sinks"
 )
 
@@ -130,16 +130,9 @@ func holdColumns(holds []hold) []any {
 	return []any{strands, topics, attempts, lastErrors, delays}
 }
 
-// errorText is safe to store whatever a broker said, in a database of any encoding.
 func errorText(err error) pgtype.Text {
 	if err == nil {
 		return pgtype.Text{}
 	}
-	text := strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return '?'
-		}
-		return r
-	}, strings.ReplaceAll(err.Error(), "\n", "; "))
-	return pgtype.Text{String: text[:min(len(text), 1000)], Valid: true}
+	return pgtype.Text{String: errtext.Of(err), Valid: true}
 }

@@ -9,6 +9,9 @@ type Status struct {
 	// Live is false while the relay stands by for relays with newer routes.
 	Live  bool
 	Sinks map[string]SinkStatus
+	// HalfSteps counts the steps of half transactions that this relay has logged. Each step is
+	// logged by one relay.
+	HalfSteps map[HalfStep]uint64
 }
 
 // SinkStatus describes one sink.
@@ -24,7 +27,7 @@ type SinkStatus struct {
 // Status may be called at any time.
 func (r *Relay) Status() Status {
 	current := r.standing.Load()
-	status := Status{Database: current.err, Live: current.live, Sinks: map[string]SinkStatus{}}
+	status := Status{Database: current.err, Live: current.live, Sinks: map[string]SinkStatus{}, HalfSteps: r.halfSteps.snapshot()}
 	for name, out := range r.outlets {
 		status.Sinks[name] = out.status()
 	}

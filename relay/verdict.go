@@ -78,6 +78,8 @@ func (r *Relay) announce(v verdict) {
 	for _, e := range v.finished {
 		if e.result.Outcome == sinks.Rejected {
 			r.log.Error("message is DEAD; its key goes on without it", fields(e)...)
+		} else if e.half != nil {
+			r.noteHalfStep(*e.half, HalfStep{Step: "sent"}, zap.String("id", e.message.ID))
 		}
 	}
 	unrouted := map[*topicInfo]bool{}

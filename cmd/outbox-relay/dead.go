@@ -2,10 +2,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
+	"io"
 	"strconv"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -21,46 +20,23 @@ func deadCommand() *cobra.Command {
 	return cmd
 }
 
-// withOperator gives a command the outbox that its flags name.
-func withOperator(run func(*cobra.Command, []string, *relay.Operator) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		settings, err := config.Load(cmd.Flags())
-		if err != nil {
-			return err
-		}
-		operator, err := relay.NewOperator(cmd.Context(), settings.Database.URL, settings.Database.Schema)
-		if err != nil {
-			return err
-		}
-		defer operator.Close()
-		return run(cmd, args, operator)
-	}
-}
-
 func deadListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List DEAD messages, oldest first", Args: flagsOnly}
 	limit := cmd.Flags().Uint32("limit", 100, "the most to list")
-	asJSON := cmd.Flags().Bool("json", false, "print a JSON array")
-	cmd.RunE = withOperator(func(cmd *cobra.Command, _ []string, operator *relay.Operator) error {
-		dead, err := operator.Dead(cmd.Context(), int(*limit))
-		if err != nil {
-			return err
-		}
-		if *asJSON {
-			return json.NewEncoder(cmd.OutOrStdout()).Encode(dead)
-		}
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "ID\tTOPIC\tKEY\tBLOCKS\tERROR")
-		for _, message := range dead {
-			key := "-"
-			if message.Key != nil {
-				key = strconv.Quote(*message.Key)
+	return report(cmd,
+		func(ctx context.Context, operator *relay.Operator, _ []string) ([]relay.DeadMessage, error) {
+			return operator.Dead(ctx, int(*limit))
+		},
+		func(out io.Writer, dead []relay.DeadMessage) {
+			fmt.Fprintln(out, "ID\tTOPIC\tKEY\tBLOCKS\tERROR")
+			for _, message := range dead {
+				key := "-"
+				if message.Key != nil {
+					key = strconv.Quote(*message.Key)
+				}
+				fmt.Fprintf(out, "%s\t%q\t%s\t%d\t%s\n", message.ID, message.Topic, key, message.Blocks, message.Error)
 			}
-			fmt.Fprintf(table, "%s\t%q\t%s\t%d\t%s\n", message.ID, message.Topic, key, message.Blocks, message.Error)
-		}
-		return table.Flush()
-	})
-	return cmd
+		})
 }
 
 func deadActionCommand(verb, short, done string, act func(*relay.Operator, context.Context, string) error) *cobra.Command {

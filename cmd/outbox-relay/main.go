@@ -13,7 +13,7 @@ import (
 
 func main() {
 	root := group("outbox-relay", "Publish a Postgres outbox to Kafka, NATS or RocketMQ",
-		runCommand(), migrateCommand(), schemaCommand(), deadCommand())
+		runCommand(), migrateCommand(), schemaCommand(), deadCommand(), halfCommand())
 	root.SilenceUsage, root.SilenceErrors = true, true
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,15 +53,38 @@ func run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if address := settings.HTTP.Listen; address != "" {
-		server, err := serve(address, httpapi.Handler(engine.Status), log)
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
+	pools := settings.Pools()
+	defer pools.Close()
+	checkBack, err := settings.CheckBack(ctx, pools, log)
+	if err != nil {
+		return err
+	}
+	if settings.HTTP.Listen != "" {
+		operator, err := relay.NewOperator(ctx, settings.Database.URL, settings.Database.Schema)
 		if err != nil {
 			return err
 		}
-		defer server.Close()
+		defer operator.Close()
+		pool, err := pools.Get(ctx, "")
+		if err != nil {
+			return err
+		}
+		stopServing, err := serve(settings.HTTP.Listen, httpapi.Config{
+			Token: settings.HTTP.Token, Status: engine.Status, Operator: operator, Pool: pool, Schema: settings.Database.Schema, Logger: log,
+		})
+		if err != nil {
+			return err
+		}
+		defer stopServing()
 	}
 	defer context.AfterFunc(cmd.Context(), func() { log.Info("stopping; a second signal exits at once") })()
-	return engine.Run(cmd.Context())
+	var checking sync.WaitGroup
+	defer checking.Wait()
+	defer stop()
+	checking.Go(func() { checkBack.Run(ctx) })
+	return engine.Run(ctx)
 }
 
 func newLogger(level string) (*zap.Logger, error) {
@@ -73,13 +97,17 @@ func newLogger(level string) (*zap.Logger, error) {
 	return settings.Build()
 }
 
-func serve(address string, handler http.Handler, log *zap.Logger) (*http.Server, error) {
+func serve(address string, api httpapi.Config) (stop func(), err error) {
+	handler, err := httpapi.New(api)
+	if err != nil {
+		return nil, err
+	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("http: %w", err)
 	}
-	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, ErrorLog: zap.NewStdLog(log)}
-	go func() { _ = server.Serve(listener) }() // it returns when closed
-	log.Info("serving HTTP", zap.Stringer("address", listener.Addr()))
-	return server, nil
+	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, ErrorLog: zap.NewStdLog(api.Logger)}
+	go func() { _ = server.Serve(listener) }() // it returns when shut down
+	api.Logger.Info("serving HTTP", zap.Stringer("address", listener.Addr()))
+	return func() { _ = server.Shutdown(context.Background()) }, nil // each request has a deadline
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outboxrelay/outbox-relay/internal/history"
@@ -93,9 +94,7 @@ func TestTheCheckerCatchesABrokenRelay(t *testing.T) {
 			topic, sink := testkit.NewTopic(t, broker, testenv.Topic{}), testkit.Sink(nats.New(nats.Config{Hosts: broker.Hosts()}))(t)
 			engine, err := relay.New(relay.Config{DatabaseURL: db.URL(testkit.RelayRole), Sinks: map[string]sinks.Sink{"s": sabotaged{sink, bug.change}}})
 			require.NoError(t, err)
-			stopped := make(chan error)
-			go func() { stopped <- engine.Run(t.Context()) }()
-			t.Cleanup(func() { require.NoError(t, <-stopped) })
+			testkit.Background(t, func(ctx context.Context) { assert.NoError(t, engine.Run(ctx)) })
 			writeCalmly(t, db, topic, 300)
 
 			report := judge(t, db.Owner, broker, topic)

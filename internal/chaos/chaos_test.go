@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -59,7 +60,7 @@ func runChaos(t *testing.T, broker testenv.Broker, nodes int) {
 	database := newDatabaseCluster(t)
 	brokers := newBrokerCluster(t, broker, nodes)
 	relays := newFleet(t, database, brokers)
-	application := &writers{url: func() string { return database.url(testkit.AppRole) }, topics: brokers.topicMix(), pause: 40 * time.Millisecond}
+	application := &writers{url: func() string { return database.url(testkit.AppRole) }, topics: brokers.topicMix(), pause: 40 * time.Millisecond, halves: true}
 	stopWriters := application.start(*seed)
 	defer stopWriters()
 	stopChores := startChores(database)
@@ -72,7 +73,8 @@ func runChaos(t *testing.T, broker testenv.Broker, nodes int) {
 	owner := testkit.Pool(t, database.url(testkit.OwnerRole))
 	testkit.Await(t, 0, func() int {
 		return testkit.Value[int](t, owner, `
-			SELECT (SELECT count(*) FROM outbox.message) - (SELECT count(*) FROM outbox.done) + (SELECT count(*) FROM pg_prepared_xacts)`)
+			SELECT (SELECT count(*) FROM outbox.message) - (SELECT count(*) FROM outbox.done) + (SELECT count(*) FROM pg_prepared_xacts)
+				+ (SELECT count(*) FROM outbox.half_transaction WHERE state = 'HALF')`)
 	})
 	report := judge(t, owner, broker, brokers.topic).Add(judge(t, owner, brokers.side, brokers.sideTopic))
 	total := 0
@@ -81,12 +83,16 @@ func runChaos(t *testing.T, broker testenv.Broker, nodes int) {
 		total += injected[name]
 	}
 	t.Logf("seed %d, %d faults: %v", *seed, total, report)
+	endings := testkit.Column[string](t, owner, `
+		SELECT count(*) || ' ' || status || ' by ' || decided_by FROM outbox.half_status GROUP BY status, decided_by`)
+	t.Logf("half transactions: %s", strings.Join(endings, ", "))
 	require.True(t, report.Clean(), report)
+	require.Len(t, endings, 4, "producers and check-backs must each have committed and rolled back")
 	require.Equal(t, []string{fmt.Sprintf("%d SENT", report.Committed)}, testkit.Column[string](t, owner, `
 		SELECT count(*) || ' ' || status FROM outbox.message_status WHERE length(payload) < $1 AND attempts = 1 GROUP BY status`, poisonBytes),
 		"outages must use no attempts")
 	require.Equal(t, []string{"DISCARDED"}, testkit.Column[string](t, owner,
-		`SELECT DISTINCT status FROM outbox.message_status WHERE length(payload) = $1`, poisonBytes))
+		`SELECT DISTINCT status FROM outbox.message_status WHERE length(payload) = $1 AND status <> 'ROLLED_BACK'`, poisonBytes))
 	relays.requireCleanExits()
 }
 

@@ -23,6 +23,8 @@ const turnTimeout = 3 * time.Second
 const relayConfig = `
 database: {url: %q}
 relay: {turn_timeout: %s}
+producer_groups:
+  ` + producerGroup + `: {checker: transaction_log, first_after: 1s, interval: 1s, max_checks: 1000}
 sinks:
   main: {url: %q, credentials: {username: %s, password: "${file:%s}"}}
   side: {url: "nats://%s"}

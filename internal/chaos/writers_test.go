@@ -11,17 +11,20 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outboxrelay/outbox-relay/internal/history"
+	"github.com/outboxrelay/outbox-relay/internal/pgurl"
 	"github.com/outboxrelay/outbox-relay/internal/testenv"
 	"github.com/outboxrelay/outbox-relay/internal/testkit"
 	"github.com/outboxrelay/outbox-relay/outbox"
 )
 
 const (
-	writerCount  = 16
-	accountCount = 48
+	producerGroup = "writers"
+	writerCount   = 16
+	accountCount  = 48
 	// Every broker of the harness refuses poisonBytes.
 	maxMessageBytes, poisonBytes = 300_000, 400_000
 )
@@ -46,6 +49,8 @@ type writers struct {
 	topics []string
 	// pause is the mean rest between a writer's transactions.
 	pause time.Duration
+	// halves sends a quarter of the transactions as half messages.
+	halves bool
 	// committed is a lower bound.
 	committed atomic.Int64
 	// While these are set, writers do as their names say.
@@ -71,31 +76,32 @@ func (w *writers) start(seed uint64) (stop func()) {
 }
 
 func (w *writers) writeUntilError(random *rand.Rand, stopped *atomic.Bool) {
-	conn, err := pgx.Connect(context.Background(), w.url()+"&default_query_exec_mode=cache_describe")
+	pool, err := pgurl.Pool(context.Background(), w.url(), 1)
 	if err != nil {
 		return
 	}
-	defer conn.Close(context.Background())
+	defer pool.Close()
 	for err == nil && !stopped.Load() {
 		time.Sleep(time.Duration(random.Float64() * 2 * float64(w.pause)))
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-		err = w.write(ctx, conn, random)
+		err = w.write(ctx, pool, random)
 		cancel()
 	}
 }
 
-func (w *writers) write(ctx context.Context, conn *pgx.Conn, random *rand.Rand) error {
+func (w *writers) write(ctx context.Context, pool *pgxpool.Pool, random *rand.Rand) error {
 	// Low numbers are hot, so writers often meet on one row.
 	account := fmt.Sprint("account-", random.IntN(1+random.IntN(accountCount)))
-	messages := w.compose(account, random)
-	tx, err := conn.Begin(ctx)
+	how := plain
+	if w.halves && random.IntN(4) == 0 {
+		how = halfInside + method(random.IntN(3))
+	}
+	messages, name := w.compose(account, how, random), fmt.Sprintf("%x", random.Uint64())
+	tx, ids, err := begin(ctx, pool, how, name, messages)
 	if err != nil {
 		return err
 	}
-	ids, err := outbox.Enqueue(ctx, tx, messages...)
-	if err != nil {
-		return err
-	}
+	defer func() { _ = tx.Rollback(ctx) }() // it has ended, unless something failed
 	if w.dawdle.CompareAndSwap(true, false) {
 		time.Sleep(3 * time.Second)
 	}
@@ -111,13 +117,59 @@ func (w *writers) write(ctx context.Context, conn *pgx.Conn, random *rand.Rand) 
 		return err
 	}
 	commits := random.IntN(10) > 0
-	if err = w.end(ctx, conn, commits, random); err == nil && commits {
+	if err := w.end(ctx, tx, commits, name, random); err != nil {
+		return err
+	}
+	producer := outbox.NewProducer(pool, producerGroup)
+	if commits {
 		w.committed.Add(int64(len(recorded[0])))
 	}
-	return err
+	switch {
+	case how == halfAfter && commits:
+		return producer.Commit(ctx, name)
+	case how == halfAfter:
+		return producer.Rollback(ctx, name)
+	}
+	return nil
 }
 
-func (w *writers) compose(account string, random *rand.Rand) []outbox.Message {
+// method is how a transaction sends its messages.
+type method int
+
+const (
+	plain method = iota
+	// A half transaction is confirmed inside the business transaction, after it, or never.
+	halfInside
+	halfAfter
+	halfSilent
+)
+
+// begin opens a business transaction that has its messages written.
+func begin(ctx context.Context, pool *pgxpool.Pool, how method, name string, messages []outbox.Message) (tx pgx.Tx, ids []string, err error) {
+	producer := outbox.NewProducer(pool, producerGroup)
+	if how != plain {
+		if ids, err = producer.Prepare(ctx, name, messages...); err != nil {
+			return nil, nil, err
+		}
+	}
+	if tx, err = pool.Begin(ctx); err != nil {
+		return nil, nil, err
+	}
+	switch how {
+	case plain:
+		ids, err = outbox.Enqueue(ctx, tx, messages...)
+	case halfInside:
+		err = producer.CommitIn(ctx, tx, name)
+	default:
+		err = producer.Log(ctx, tx, name)
+	}
+	if err != nil {
+		_ = tx.Rollback(ctx) // it frees the connection either way
+	}
+	return tx, ids, err
+}
+
+func (w *writers) compose(account string, how method, random *rand.Rand) []outbox.Message {
 	messages := make([]outbox.Message, 1+random.IntN(8))
 	for i := range messages {
 		messages[i] = outbox.Message{
@@ -125,7 +177,8 @@ func (w *writers) compose(account string, random *rand.Rand) []outbox.Message {
 			Key:     account,
 			Payload: fmt.Appendf(nil, "%x%s", random.Uint64(), strings.Repeat(".", random.IntN(100))),
 		}
-		if random.IntN(20) == 0 {
+		// A commit that follows the business transaction has no place in the ledger's order.
+		if random.IntN(20) == 0 || how > halfInside {
 			messages[i].Key = ""
 		}
 		if w.poison.CompareAndSwap(true, false) {
@@ -135,20 +188,21 @@ func (w *writers) compose(account string, random *rand.Rand) []outbox.Message {
 	return messages
 }
 
-func (w *writers) end(ctx context.Context, conn *pgx.Conn, commits bool, random *rand.Rand) error {
+func (w *writers) end(ctx context.Context, tx pgx.Tx, commits bool, name string, random *rand.Rand) error {
 	ending := map[bool]string{true: "COMMIT", false: "ROLLBACK"}[commits]
 	if w.commitAsynchronously.Load() {
 		ending = "SET LOCAL synchronous_commit = off; " + ending
 	} else if w.prepare.Load() {
-		name := fmt.Sprintf("'%x'", random.Uint64())
-		if _, err := conn.Exec(ctx, "PREPARE TRANSACTION "+name); err != nil {
+		if _, err := tx.Exec(ctx, "PREPARE TRANSACTION '"+name+"'"); err != nil {
 			return err
 		}
 		time.Sleep(time.Duration(random.IntN(50)) * time.Millisecond)
-		ending += " PREPARED " + name
+		ending += " PREPARED '" + name + "'"
 	}
-	_, err := conn.Exec(ctx, ending)
-	return err
+	if _, err := tx.Exec(ctx, ending); err != nil {
+		return err
+	}
+	return tx.Rollback(ctx) // this only frees the connection
 }
 
 // judge compares the ledger with what a broker holds of one topic.

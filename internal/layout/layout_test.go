@@ -27,7 +27,8 @@ func TestPackagesLinkOnlyWhatTheyMay(t *testing.T) {
 		"outbox/schema":    pgx,
 		"sinks":            `$`,
 		"internal/history": `$`,
-		"relay":            pgx + `|sinks$|outbox/schema$|internal/pgurl$|go.uber.org/|github.com/gobwas/glob`,
+		"relay":            pgx + `|sinks$|outbox/schema$|internal/(pgurl|errtext)$|go.uber.org/|github.com/gobwas/glob`,
+		"relay/checkback":  pgx + `|outbox$|outbox/schema$|internal/(webhook|errtext)$|go.uber.org/|github.com/standard-webhooks/`,
 		"sinks/kafka":      sink + `github.com/(segmentio/kafka-go|klauspost|pierrec|xdg-go)/?|golang.org/x/`,
 		"sinks/nats":       sink + `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
 	} {

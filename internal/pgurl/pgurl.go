@@ -3,6 +3,7 @@ package pgurl
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -36,6 +37,36 @@ func Parse(url string) (*pgxpool.Config, error) {
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	return config, nil
+}
+
+// Pool opens up to connections, at first use, and closes those that go unused for a minute.
+func Pool(ctx context.Context, url string, connections int32) (*pgxpool.Pool, error) {
+	config, err := Parse(url)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns, config.MaxConnIdleTime = connections, time.Minute
+	config.ConnConfig.Tracer = leaveReadOnly{}
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
+// ReadOnly reports the error of a connection that a failover has left on the old primary.
+func ReadOnly(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && failure.Code == "25006"
+}
+
+// leaveReadOnly closes such a connection, so that its pool opens another.
+type leaveReadOnly struct{}
+
+func (leaveReadOnly) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	return ctx
+}
+
+func (leaveReadOnly) TraceQueryEnd(ctx context.Context, conn *pgx.Conn, end pgx.TraceQueryEndData) {
+	if ReadOnly(end.Err) {
+		conn.Close(ctx)
+	}
 }
 
 // cause names the setting at fault, in words that are not taken from the URL.

@@ -15,7 +15,9 @@ import (
 // Version is the schema version that this release creates.
 const Version = 1
 
-//go:embed migrations/*.sql
+// Each version is a folder, whose files apply in the order of their names.
+//
+//go:embed migrations
 var migrations embed.FS
 
 // Name is the Postgres schema that holds an outbox. The zero value means Default.
@@ -59,17 +61,20 @@ func SQL(name Name) (string, error) {
 }
 
 func stepsAfter(name Name, applied int) (string, error) {
-	files, err := fs.Glob(migrations, "migrations/*.sql")
-	if err != nil {
-		return "", err
-	}
 	var script strings.Builder
 	for version := applied + 1; version <= Version; version++ {
-		step, err := migrations.ReadFile(files[version-1])
+		files, err := fs.Glob(migrations, fmt.Sprintf("migrations/%04d/*.sql", version))
 		if err != nil {
 			return "", err
 		}
-		fmt.Fprintf(&script, "%s\nINSERT INTO @schema@.schema_version (version) VALUES (%d);\n\n", step, version)
+		for _, file := range files {
+			part, err := migrations.ReadFile(file)
+			if err != nil {
+				return "", err
+			}
+			fmt.Fprintf(&script, "%s\n", part)
+		}
+		fmt.Fprintf(&script, "INSERT INTO @schema@.schema_version (version) VALUES (%d);\n\n", version)
 	}
 	return name.Expand(script.String()), nil
 }

@@ -176,7 +176,8 @@ func TestRolesHaveNoMoreThanTheyNeed(t *testing.T) {
 	db := testkit.NewOutbox(t)
 	for role, statements := range map[string]string{
 		testkit.AppRole: `DELETE FROM outbox.message; DELETE FROM outbox.pending; SELECT FROM outbox.lane FOR UPDATE;
-			SELECT nextval('outbox.seq'); SELECT outbox.set_max_payload_bytes(1)`,
+			SELECT nextval('outbox.seq'); SELECT outbox.set_max_payload_bytes(1);
+			DELETE FROM outbox.half_message; DELETE FROM outbox.inbox; SELECT outbox.half_decide('g', 'id', 'COMMITTED', 'operator')`,
 		testkit.RelayRole: `SELECT outbox.enqueue('t', 'k', 'p'); INSERT INTO outbox.message (topic) VALUES ('t'); SELECT setval('outbox.seq', 1)`,
 	} {
 		pool := testkit.Pool(t, db.URL(role))
@@ -185,4 +186,12 @@ func TestRolesHaveNoMoreThanTheyNeed(t *testing.T) {
 			require.ErrorContains(t, err, "42501", "%s ran %s", role, statement)
 		}
 	}
+}
+
+func TestNothingRunsWithTheOwnersRightsUngranted(t *testing.T) {
+	t.Parallel()
+	db := testkit.NewOutbox(t)
+	require.Empty(t, testkit.Column[string](t, db.Owner, `
+		SELECT proname::text FROM pg_proc WHERE pronamespace = 'outbox'::regnamespace AND prosecdef
+		AND (has_function_privilege('public', oid, 'EXECUTE') OR 'search_path=pg_catalog, pg_temp' <> ALL (coalesce(proconfig, '{}')))`))
 }

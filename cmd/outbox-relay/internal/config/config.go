@@ -16,14 +16,16 @@ type Config struct {
 		URL    string      `yaml:"url"`
 		Schema schema.Name `yaml:"schema"`
 	} `yaml:"database"`
-	Sinks  map[string]Sink `yaml:"sinks"`
-	Routes []Route         `yaml:"routes"`
-	Relay  struct {
+	Sinks          map[string]Sink          `yaml:"sinks"`
+	Routes         []Route                  `yaml:"routes"`
+	ProducerGroups map[string]ProducerGroup `yaml:"producer_groups"`
+	Relay          struct {
 		Workers     int           `yaml:"workers"`
 		TurnTimeout time.Duration `yaml:"turn_timeout"`
 	} `yaml:"relay"`
 	HTTP struct {
 		Listen string `yaml:"listen"`
+		Token  string `yaml:"token"`
 	} `yaml:"http"`
 	Log struct {
 		Level string `yaml:"level"`

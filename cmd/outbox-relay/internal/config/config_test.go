@@ -40,6 +40,11 @@ func start(t *testing.T, content string) error {
 	if err == nil {
 		_, err = relay.New(built)
 	}
+	if err == nil {
+		pools := settings.Pools()
+		defer pools.Close()
+		_, err = settings.CheckBack(t.Context(), pools, nil)
+	}
 	return err
 }
 
@@ -124,41 +129,50 @@ relay:
 
 func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 	sink := func(body string) string { return "database: {url: postgres://h/d}\nsinks:\n  events:\n    " + body }
+	group := func(body string) string { return minimal + "producer_groups: {orders: {" + body + "}}" }
 	database := func(url string) string { return "sinks: {events: {url: nats://h}}\ndatabase:\n  url: " + url }
 	for content, want := range map[string]string{
-		minimal + "relay:\n  wrokers: 2":                      "line 4: wrokers is unknown in relay; the keys are workers, turn_timeout",
-		minimal + "Log: {level: info}":                        "line 3: Log is unknown",
-		minimal + "http:\n\n  listen: ${NOT_SET}":             "line 5: the variable NOT_SET is not set",
-		minimal + "http:\n  listen: ${hunter2":                "line 4: after ${ comes",
-		minimal + "relay: {workers: hunter2}":                 "line 3: workers must be a whole number",
-		minimal + "relay: {workers: 2.5}":                     "line 3: workers must be a whole number",
-		minimal + "relay: {turn_timeout: 15}":                 "line 3: turn_timeout must be a duration",
-		minimal + "routes: hunter2":                           "line 3: routes must be a list",
-		minimal + "routes: [{topics: [a], sink: other}]":      `the sink "other" is not one of`,
-		minimal + "routes: [{topics: [a], on_dead: drop}]":    "on_dead is block or skip",
-		minimal + "sinks: {}":                                 `line 3: mapping key "sinks" already defined`,
-		minimal + "---\nlog: {}":                              "line 3: a second YAML document",
-		minimal + "log:\n\tlevel: info":                       "line 4",
-		minimal + strings.Repeat("#", maxFileBytes):           "larger than the limit of 1 MiB",
-		minimal + "log: " + strings.Repeat("[", 100_000):      "exceeded max depth",
-		minimal + "log: &a [*a]":                              "contains itself",
-		sink("credentials:\n      password: !hunter2"):        "line 5: quote a value",
-		sink("credentials:\n      password: *hunter2"):        "unknown anchor",
-		sink("credentials:\n      password:hunter2"):          "line 5: credentials must hold keys",
-		sink("credentials: {password:hunter2}"):               "line 4: a key is unknown in credentials",
-		sink("url: amqp://u:hunter2@h"):                       "must begin with kafka://",
-		sink("url: nats://u:hunter2%zz@h"):                    "percent-encoded",
-		sink("url: nats://u:hunter2"):                         "host 1 of the URL",
-		sink("url: kafka://h,h:99999"):                        "host 2 of the URL has a port outside",
-		sink("url: rocketmq://h\n    tls: true"):              "tls is not offered for RocketMQ",
-		sink("url: nats://h\n    tls:"):                       "line 5: tls is empty",
-		sink("url: nats://h\n    sasl: {mechanism: PLAIN}"):   "for Kafka only",
-		database("postgres://u:hunter2@h:port/d"):             "the database URL is not valid",
-		database("postgres://u:hun/ter2@h/d"):                 "the database URL",
-		database("host=h password='hunter2 sslmode=disable"):  "the database URL is not valid",
-		database("postgres://h/d?password=hunter2&sslmode=x"): "see its sslmode setting",
-		"sinks: {events: {url: nats://h}}":                    "there is no database",
-		"database: {url: postgres://h/d}":                     "there is no sink",
+		minimal + "relay:\n  wrokers: 2":                                            "line 4: wrokers is unknown in relay; the keys are workers, turn_timeout",
+		minimal + "Log: {level: info}":                                              "line 3: Log is unknown",
+		minimal + "http:\n\n  listen: ${NOT_SET}":                                   "line 5: the variable NOT_SET is not set",
+		minimal + "http:\n  listen: ${hunter2":                                      "line 4: after ${ comes",
+		minimal + "relay: {workers: hunter2}":                                       "line 3: workers must be a whole number",
+		minimal + "relay: {workers: 2.5}":                                           "line 3: workers must be a whole number",
+		minimal + "relay: {turn_timeout: 15}":                                       "line 3: turn_timeout must be a duration",
+		minimal + "routes: hunter2":                                                 "line 3: routes must be a list",
+		minimal + "routes: [{topics: [a], sink: other}]":                            `the sink "other" is not one of`,
+		minimal + "routes: [{topics: [a], on_dead: drop}]":                          "on_dead is block or skip",
+		group("interval: 1s"):                                                       `producer group "orders": checker is transaction_log, query or http`,
+		group("checker: query"):                                                     "the checker query takes query, and may take database_url",
+		group("checker: transaction_log, url: http://h"):                            "the checker transaction_log may take database_url",
+		group("checker: transaction_log, database_url: 'postgres://u:hunter2@h:x'"): "the database URL is not valid",
+		group("checker: transaction_log, on_unresolved: drop"):                      "on_unresolved is keep or rollback",
+		group("checker: transaction_log, max_checks: -1"):                           "cannot be negative",
+		group("checker: http, url: 'http://h', secret: hunter2"):                    "at least 24 bytes in Base64",
+		group("checker: http, url: 'h?hunter2', secret: x"):                         "the URL must have the form",
+		minimal + "sinks: {}":                                                       `line 3: mapping key "sinks" already defined`,
+		minimal + "---\nlog: {}":                                                    "line 3: a second YAML document",
+		minimal + "log:\n\tlevel: info":                                             "line 4",
+		minimal + strings.Repeat("#", maxFileBytes):                                 "larger than the limit of 1 MiB",
+		minimal + "log: " + strings.Repeat("[", 100_000):                            "exceeded max depth",
+		minimal + "log: &a [*a]":                                                    "contains itself",
+		sink("credentials:\n      password: !hunter2"):                              "line 5: quote a value",
+		sink("credentials:\n      password: *hunter2"):                              "unknown anchor",
+		sink("credentials:\n      password:hunter2"):                                "line 5: credentials must hold keys",
+		sink("credentials: {password:hunter2}"):                                     "line 4: a key is unknown in credentials",
+		sink("url: amqp://u:hunter2@h"):                                             "must begin with kafka://",
+		sink("url: nats://u:hunter2%zz@h"):                                          "percent-encoded",
+		sink("url: nats://u:hunter2"):                                               "host 1 of the URL",
+		sink("url: kafka://h,h:99999"):                                              "host 2 of the URL has a port outside",
+		sink("url: rocketmq://h\n    tls: true"):                                    "tls is not offered for RocketMQ",
+		sink("url: nats://h\n    tls:"):                                             "line 5: tls is empty",
+		sink("url: nats://h\n    sasl: {mechanism: PLAIN}"):                         "for Kafka only",
+		database("postgres://u:hunter2@h:port/d"):                                   "the database URL is not valid",
+		database("postgres://u:hun/ter2@h/d"):                                       "the database URL",
+		database("host=h password='hunter2 sslmode=disable"):                        "the database URL is not valid",
+		database("postgres://h/d?password=hunter2&sslmode=x"):                       "see its sslmode setting",
+		"sinks: {events: {url: nats://h}}":                                          "there is no database",
+		"database: {url: postgres://h/d}":                                           "there is no sink",
 	} {
 		err := start(t, content)
 		require.ErrorContains(t, err, want)

@@ -35,7 +35,7 @@ func AddRunFlags(flags *pflag.FlagSet) {
 	AddDatabaseFlags(flags)
 	flags.String("sink", "", usage("sink", "broker `URL`: kafka://, nats:// or rocketmq://"))
 	flags.Bool(createTopicsFlag, false, usage(createTopicsFlag, "create missing topics and streams"))
-	flags.String("http-listen", "", usage("http-listen", "`address` for /healthz, /readyz and /metrics"))
+	flags.String("http-listen", "", usage("http-listen", "`address` for probes, metrics and the API"))
 	flags.String("log-level", "", usage("log-level", "debug, info, warn or error (default info)"))
 }
 
@@ -65,6 +65,8 @@ func Load(flags *pflag.FlagSet) (*Config, error) {
 	c.Database.URL = cmp.Or(given("database-url"), c.Database.URL)
 	c.Database.Schema = cmp.Or(schema.Name(given("schema")), c.Database.Schema)
 	c.HTTP.Listen = cmp.Or(given("http-listen"), c.HTTP.Listen)
+	// A flag would show the token in the list of processes.
+	c.HTTP.Token = cmp.Or(os.Getenv("OUTBOX_HTTP_TOKEN"), c.HTTP.Token)
 	c.Log.Level = cmp.Or(given("log-level"), c.Log.Level)
 	if err := c.overrideSinks(given("sink"), given(createTopicsFlag)); err != nil {
 		return nil, err

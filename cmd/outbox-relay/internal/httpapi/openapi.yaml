@@ -1,0 +1,154 @@
+openapi: 3.0.3
+info:
+  title: outbox-relay
+  version: "1"
+  description: >
+    Half messages, for services whose business data is not in the outbox's Postgres. Prepare, run
+    the local transaction, then commit or roll back. Every request may be repeated. A body has at
+    most 16 MiB.
+security:
+  - token: []
+paths:
+  /v1/half/prepare:
+    post:
+      operationId: prepare
+      summary: Store messages that no consumer sees yet, all or none
+      description: Begin the local transaction only after a 200.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [producer_group, transaction_id, messages]
+              properties:
+                producer_group: {$ref: "#/components/schemas/Name"}
+                transaction_id: {$ref: "#/components/schemas/Name"}
+                messages:
+                  type: array
+                  minItems: 1
+                  maxItems: 1000
+                  items: {$ref: "#/components/schemas/Message"}
+      responses: &answers
+        "200": {$ref: "#/components/responses/Status"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/half/commit:
+    post:
+      operationId: commit
+      summary: Publish a transaction's messages
+      requestBody: {$ref: "#/components/requestBodies/Transaction"}
+      responses: *answers
+  /v1/half/rollback:
+    post:
+      operationId: rollback
+      summary: Never publish a transaction's messages, even if they are prepared only later
+      requestBody: {$ref: "#/components/requestBodies/Transaction"}
+      responses: *answers
+  /v1/half/transaction:
+    get:
+      operationId: getTransaction
+      summary: Read a transaction's status and timeline
+      parameters:
+        - {name: producer_group, in: query, required: true, schema: {$ref: "#/components/schemas/Name"}}
+        - {name: transaction_id, in: query, required: true, schema: {$ref: "#/components/schemas/Name"}}
+      responses:
+        "200":
+          description: The transaction.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/History"}
+        default: {$ref: "#/components/responses/Problem"}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+  requestBodies:
+    Transaction:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [producer_group, transaction_id]
+            properties:
+              producer_group: {$ref: "#/components/schemas/Name"}
+              transaction_id: {$ref: "#/components/schemas/Name"}
+  responses:
+    Status:
+      description: The step is stored durably.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [status]
+            properties:
+              status: {$ref: "#/components/schemas/Status"}
+              ids:
+                description: After a prepare, the messages' ids.
+                type: array
+                items: {type: string, format: uuid}
+    Problem:
+      description: >
+        400 invalid; 401 unauthorized; 403 disabled, when no token is configured; 404 not_found;
+        409 decided, or other_content for a prepare that differs from an earlier one; 413 too_large;
+        503 unavailable, after which the step may or may not be stored, so repeat it.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [code, error]
+            properties:
+              code:
+                type: string
+                enum: [invalid, unauthorized, disabled, not_found, decided, other_content, too_large, unavailable]
+              error: {type: string}
+  schemas:
+    Name: {type: string, minLength: 1, maxLength: 255, description: 1 to 255 bytes.}
+    Status:
+      type: string
+      enum: [HALF, UNRESOLVED, COMMITTED, ROLLED_BACK]
+    Message:
+      description: It has exactly one of payload, payload_base64 and tombstone.
+      type: object
+      additionalProperties: false
+      required: [topic]
+      properties:
+        topic: {$ref: "#/components/schemas/Name"}
+        key: {type: string, description: Up to 1 KiB. Empty means no key and no order.}
+        payload: {type: string, description: Sent as its UTF-8 bytes.}
+        payload_base64: {type: string, format: byte}
+        tombstone: {type: boolean}
+        headers:
+          type: object
+          additionalProperties: {type: string}
+        deliver_at: {type: string, format: date-time}
+        id:
+          type: string
+          format: uuid
+          description: By default it is derived from the group, the transaction id and the place in the list.
+    History:
+      type: object
+      additionalProperties: false
+      required: [producer_group, transaction_id, status, created_at, checks, last_error, timeline]
+      properties:
+        producer_group: {type: string}
+        transaction_id: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        created_at: {type: string, format: date-time}
+        checks: {type: integer, description: The check-backs that were answered.}
+        last_error: {type: string, description: Why the latest check-back got no answer.}
+        timeline:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [at, step, detail]
+            properties:
+              at: {type: string, format: date-time}
+              step:
+                type: string
+                enum: [prepared, checked, committed, rolled back, sent, dead, discarded]
+              detail: {type: string, description: "A check's answer, who decided, or a message's id."}

@@ -1,0 +1,71 @@
+// Package webhook posts JSON that is signed by the Standard Webhooks scheme.
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+)
+
+const (
+	maxAnswerBytes = 64 << 10
+	// This is 24 bytes in Base64, the scheme's least.
+	minSecretLength = 32
+)
+
+// Endpoint is one address. Its errors never quote the URL, which may hold a secret.
+type Endpoint struct {
+	url    string
+	signer *standardwebhooks.Webhook
+	client http.Client
+}
+
+// New makes no connection.
+func New(address, secret string) (*Endpoint, error) {
+	if parsed, err := url.Parse(address); err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return nil, errors.New("the URL must have the form http://host/path or https://host/path")
+	}
+	signer, err := standardwebhooks.NewWebhook(secret)
+	if err != nil || len(strings.TrimPrefix(secret, "whsec_")) < minSecretLength {
+		return nil, errors.New(`the secret must be at least 24 bytes in Base64, as from "openssl rand -base64 32"`)
+	}
+	// Only the configuration chooses where a request goes.
+	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Endpoint{address, signer, http.Client{CheckRedirect: noRedirects}}, nil
+}
+
+// Post returns the body of a 2xx answer, cut at 64 KiB.
+func (e *Endpoint) Post(ctx context.Context, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	id, now := rand.Text(), time.Now()
+	signature, err := e.signer.Sign(id, now, body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
+	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	response, err := e.client.Do(request)
+	if err != nil {
+		return nil, errors.Unwrap(err) // the outer error quotes the URL
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return nil, fmt.Errorf("the endpoint answered with status %d", response.StatusCode)
+	}
+	return io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
+}

@@ -1,0 +1,34 @@
+-- Relays --------------------------------------------------------------------------------------
+
+-- One row: the fingerprint of the only routes that may publish, and when they first appeared.
+CREATE TABLE @schema@.routing (
+    fingerprint text PRIMARY KEY,
+    since       timestamptz NOT NULL
+);
+INSERT INTO @schema@.routing VALUES ('', '-infinity');
+
+CREATE TABLE @schema@.relay (
+    id          text PRIMARY KEY,
+    host        text NOT NULL,
+    fingerprint text NOT NULL,
+    since       timestamptz NOT NULL,
+    seen_at     timestamptz NOT NULL DEFAULT now()
+);
+
+-- The lanes that have pending rows, longest wait first. Relays call this up to a thousand
+-- times a second; as a function it keeps its plan without a prepared statement.
+CREATE FUNCTION @schema@.waiting_lanes() RETURNS smallint[] LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    floors bigint[] := (SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1);
+BEGIN
+    RETURN ARRAY(
+        SELECT l.number - 1
+        FROM unnest(floors) WITH ORDINALITY l (floor, number),
+        LATERAL (
+            SELECT p.seq FROM @schema@.pending p
+            WHERE p.lane = (l.number - 1)::smallint AND p.seq > l.floor ORDER BY p.seq LIMIT 1
+        ) head
+        ORDER BY head.seq);
+END
+$$;

@@ -1,0 +1,148 @@
+-- The write path ------------------------------------------------------------------------------
+-- It reads no table that a relay writes, which would fail SERIALIZABLE applications.
+
+CREATE FUNCTION @schema@.max_payload_bytes() RETURNS integer LANGUAGE sql STABLE RETURN 4194304;
+
+CREATE FUNCTION @schema@.set_max_payload_bytes(bytes integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF bytes IS NULL OR bytes NOT BETWEEN 1 AND 67108864 THEN
+        RAISE 'outbox: the payload limit must be 1 to 67108864 bytes' USING ERRCODE = 'invalid_parameter_value';
+    END IF;
+    EXECUTE format(
+        'CREATE OR REPLACE FUNCTION @schema@.max_payload_bytes() RETURNS integer LANGUAGE sql STABLE RETURN %s', bytes);
+END
+$$;
+
+-- A trigger, because a failed CHECK constraint would copy the payload into the server's log.
+CREATE FUNCTION @schema@.check_message() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    problem text := CASE
+        WHEN coalesce(octet_length(NEW.topic), 0) NOT BETWEEN 1 AND 255 THEN
+            format('the topic has %s bytes; the limit is 1 to 255', coalesce(octet_length(NEW.topic), 0))
+        WHEN octet_length(NEW.key) > 1024 THEN
+            format('the key has %s bytes; the limit is 1024', octet_length(NEW.key))
+        WHEN octet_length(NEW.payload) > @schema@.max_payload_bytes() THEN
+            format('the payload has %s bytes; the limit is %s, which set_max_payload_bytes() changes',
+                octet_length(NEW.payload), @schema@.max_payload_bytes())
+        WHEN NOT (isfinite(NEW.deliver_at) AND isfinite(NEW.created_at)) THEN
+            'deliver_at and created_at must be finite'
+        WHEN NEW.headers IS NULL OR NEW.headers = 'null' THEN
+            NULL
+        WHEN jsonb_typeof(NEW.headers) <> 'object' OR NEW.headers @? 'strict $.* ? (@.type() != "string")' THEN
+            'headers must be a flat JSON object of strings'
+        WHEN octet_length(NEW.headers::text) > 16384 THEN
+            format('the headers have %s bytes as JSON; the limit is 16384', octet_length(NEW.headers::text))
+        WHEN NEW.headers ?| '{outbox-id,outbox-key,outbox-tombstone}' THEN
+            'the headers outbox-id, outbox-key and outbox-tombstone are set by the relay'
+    END;
+BEGIN
+    IF problem IS NOT NULL THEN
+        RAISE 'outbox: %', problem USING ERRCODE = 'check_violation';
+    END IF;
+    RETURN NEW;
+END
+$$;
+CREATE TRIGGER check_message BEFORE INSERT ON @schema@.message
+FOR EACH ROW EXECUTE FUNCTION @schema@.check_message();
+
+-- Otherwise a crash could take back what a broker or another service has already been told.
+CREATE FUNCTION @schema@.commit_durably() RETURNS text LANGUAGE sql
+RETURN CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END;
+
+CREATE FUNCTION @schema@.check_name(what text, value text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF coalesce(octet_length(value), 0) NOT BETWEEN 1 AND 255 THEN
+        RAISE 'outbox: the % has % bytes; the limit is 1 to 255', what, coalesce(octet_length(value), 0)
+            USING ERRCODE = 'check_violation';
+    END IF;
+END
+$$;
+
+-- Runs at COMMIT, when the transaction holds all its locks, so seq follows commit order.
+CREATE FUNCTION @schema@.number_message() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    strand bytea := @schema@.strand_of(NEW.topic, NEW.key, NEW.id);
+    size integer := @schema@.size_of(NEW);
+BEGIN
+    PERFORM @schema@.commit_durably();
+    IF NEW.deliver_at > clock_timestamp() THEN
+        INSERT INTO @schema@.scheduled (deliver_at, id, size, strand) VALUES (NEW.deliver_at, NEW.id, size, strand);
+    ELSE
+        INSERT INTO @schema@.pending (id, size, lane, strand) VALUES (NEW.id, size, @schema@.lane_of(strand), strand);
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE CONSTRAINT TRIGGER number_message AFTER INSERT ON @schema@.message
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION @schema@.number_message();
+
+CREATE FUNCTION @schema@.refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    -- A logical replication worker copies the state tables too.
+    IF NOT EXISTS (SELECT FROM pg_stat_subscription WHERE pid = pg_backend_pid()) THEN
+        RAISE 'outbox: %', TG_ARGV[0] USING ERRCODE = 'object_not_in_prerequisite_state';
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER refuse_change BEFORE UPDATE OR TRUNCATE ON @schema@.message
+EXECUTE FUNCTION @schema@.refuse('messages cannot be updated or truncated');
+CREATE TRIGGER refuse_replica_role BEFORE INSERT OR DELETE ON @schema@.message
+EXECUTE FUNCTION @schema@.refuse('with session_replication_role = replica a message would never be sent; set it to origin');
+ALTER TABLE @schema@.message ENABLE REPLICA TRIGGER refuse_replica_role;
+
+-- Deleting a finished message deletes its state. An unsent one has to be discarded first.
+CREATE FUNCTION @schema@.forget_messages() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    finished bigint;
+BEGIN
+    DELETE FROM @schema@.done WHERE id = ANY (ARRAY(SELECT id FROM deleted));
+    GET DIAGNOSTICS finished = ROW_COUNT;
+    IF finished < (SELECT count(*) FROM deleted) THEN
+        RAISE 'outbox: an unsent message cannot be deleted' USING ERRCODE = 'object_not_in_prerequisite_state';
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER forget_messages AFTER DELETE ON @schema@.message REFERENCING OLD TABLE AS deleted
+EXECUTE FUNCTION @schema@.forget_messages();
+
+CREATE FUNCTION @schema@.enqueue(
+    topic text, key text, payload bytea,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF id IS NULL THEN
+        id := @schema@.new_id();
+        INSERT INTO @schema@.message (id, topic, key, payload, headers, deliver_at)
+        VALUES (id, topic, key, payload, headers, deliver_at);
+    ELSE
+        INSERT INTO @schema@.message (id, topic, key, payload, headers, deliver_at)
+        VALUES (id, topic, key, payload, headers, deliver_at)
+        ON CONFLICT ON CONSTRAINT message_pkey DO NOTHING;
+    END IF;
+    RETURN id;
+END
+$$;
+
+-- An untyped payload resolves to this form. Read as bytea, it would lose its backslashes.
+CREATE FUNCTION @schema@.enqueue(
+    topic text, key text, payload text,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE sql
+RETURN @schema@.enqueue(topic, key, convert_to(payload, 'UTF8'), headers, deliver_at, id);
+
+CREATE FUNCTION @schema@.enqueue(
+    topic text, key text, payload json,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE sql
+RETURN @schema@.enqueue(topic, key, payload::text, headers, deliver_at, id);
+
+CREATE FUNCTION @schema@.enqueue(
+    topic text, key text, payload jsonb,
+    headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
+) RETURNS uuid LANGUAGE sql
+RETURN @schema@.enqueue(topic, key, payload::text, headers, deliver_at, id);

@@ -1,0 +1,48 @@
+-- Reading -------------------------------------------------------------------------------------
+
+CREATE VIEW @schema@.message_status AS
+SELECT m.id, m.topic, m.key, m.payload, m.headers, m.deliver_at, m.created_at,
+    CASE
+        WHEN d.id IS NOT NULL THEN d.outcome
+        WHEN s.id IS NOT NULL THEN 'SCHEDULED'
+        WHEN p.id IS NULL THEN 'PENDING'
+        WHEN p.id <> h.first_id THEN 'BLOCKED'
+        WHEN h.retry_at IS NULL THEN 'DEAD'
+        ELSE 'RETRYING'
+    END AS status,
+    CASE WHEN p.id = h.first_id THEN h.attempts ELSE coalesce(d.attempts, 0) END AS attempts,
+    CASE WHEN p.id = h.first_id THEN h.last_error ELSE d.last_error END AS last_error,
+    nullif(h.first_id, p.id) AS blocked_by,
+    CASE WHEN d.outcome = 'SENT' THEN d.done_at END AS sent_at,
+    m.producer_group, m.transaction_id
+FROM @schema@.message m
+LEFT JOIN @schema@.done d ON d.id = m.id
+LEFT JOIN @schema@.scheduled s ON s.id = m.id
+LEFT JOIN @schema@.parked p ON p.id = m.id
+LEFT JOIN (
+    SELECT hold.*,
+        (SELECT id FROM @schema@.parked WHERE strand = hold.strand ORDER BY position LIMIT 1) AS first_id
+    FROM @schema@.hold
+) h ON h.strand = p.strand
+UNION ALL
+SELECT m.id, m.topic, m.key, m.payload, m.headers, m.deliver_at, m.created_at,
+    t.status, 0, t.last_error, NULL, NULL, m.producer_group, m.transaction_id
+FROM @schema@.half_message m
+JOIN @schema@.half_status t USING (producer_group, transaction_id);
+
+CREATE FUNCTION @schema@.half_timeline(producer_group text, transaction_id text)
+RETURNS TABLE (at timestamptz, step text, detail text) LANGUAGE sql STABLE
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT steps.*
+    FROM @schema@.half_transaction t, LATERAL (
+        SELECT t.created_at, 'prepared', NULL WHERE t.prepared
+        UNION ALL
+        SELECT a.at, 'checked', a.answer FROM @schema@.half_answer a WHERE (a.producer_group, a.transaction_id) = ($1, $2)
+        UNION ALL
+        SELECT t.decided_at, @schema@.half_step_to(t.state), t.decided_by WHERE t.state <> 'HALF'
+        UNION ALL
+        SELECT d.done_at, lower(d.outcome), d.id::text FROM @schema@.done d WHERE d.id = ANY (t.message_ids)
+    ) steps
+    WHERE (t.producer_group, t.transaction_id) = ($1, $2)
+    ORDER BY 1, 3
+$$;
