@@ -20,6 +20,7 @@ func main() {
 		SilenceErrors: true,
 		RunE:          func(cmd *cobra.Command, _ []string) error { return placeOrders(cmd.Context(), cmd.OutOrStdout()) },
 	}
+	root.AddCommand(compareCommand(), produceCommand())
 	root.CompletionOptions.DisableDefaultCmd = true
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)

@@ -7,11 +7,11 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/outboxrelay/outbox-relay/cmd/outbox-demo/internal/stage"
 	"github.com/outboxrelay/outbox-relay/outbox"
 )
 
@@ -29,18 +29,18 @@ type order struct {
 func (o order) event() string { return fmt.Sprintf(`{"order": %d, "total": %d}`, o.id, o.total) }
 
 func placeOrders(ctx context.Context, out io.Writer) error {
-	var s stage
-	defer s.close()
-	if err := s.start(ctx, out); err != nil {
+	var s stage.Stage
+	defer s.Close()
+	if err := s.Start(ctx, out); err != nil {
 		return err
 	}
-	if _, err := s.pool.Exec(ctx, shopSQL); err != nil {
+	if _, err := s.Pool.Exec(ctx, shopSQL); err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "\nEach order writes its event first, then charges an account that began with 100:")
 	for i, total := range []int{40, 70, 20, 45, 60, 95, 30, 25, 55} {
 		o := order{id: i + 1, customer: fmt.Sprintf("customer-%d", i%3+1), total: total}
-		err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return place(ctx, tx, o) })
+		err := pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error { return place(ctx, tx, o) })
 		outcome := "committed"
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.ConstraintName == "accounts_balance_check" {
 			outcome = "rolled back: the balance is too low"
@@ -49,10 +49,10 @@ func placeOrders(ctx context.Context, out io.Writer) error {
 		}
 		fmt.Fprintf(out, "  order %d  %s  total %d  %s\n", o.id, o.customer, o.total, outcome)
 	}
-	if err := s.awaitSent(ctx); err != nil {
+	if err := stage.Await(ctx, s.Pool, "the relay", `SELECT bool_and(status = 'SENT') FROM outbox.message_status`); err != nil {
 		return err
 	}
-	return s.verify(ctx, out)
+	return verify(ctx, &s, out)
 }
 
 func place(ctx context.Context, tx pgx.Tx, o order) error {
@@ -66,20 +66,9 @@ func place(ctx context.Context, tx pgx.Tx, o order) error {
 	return err
 }
 
-func (s *stage) awaitSent(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	for unsent := true; unsent; time.Sleep(10 * time.Millisecond) {
-		if err := s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM outbox.message_status WHERE status <> 'SENT')`).Scan(&unsent); err != nil {
-			return fmt.Errorf("wait for the relay: %w", err)
-		}
-	}
-	return nil
-}
-
 // verify compares the stream with the orders table.
-func (s *stage) verify(ctx context.Context, out io.Writer) error {
-	records, err := s.broker.Read(ctx, "orders")
+func verify(ctx context.Context, s *stage.Stage, out io.Writer) error {
+	records, err := s.Broker.Read(ctx, "orders")
 	if err != nil {
 		return err
 	}
@@ -90,7 +79,7 @@ func (s *stage) verify(ctx context.Context, out io.Writer) error {
 		arrived[string(record.Key)] = append(arrived[string(record.Key)], string(record.Payload))
 	}
 	var o order
-	rows, _ := s.pool.Query(ctx, `SELECT id, customer, total FROM orders ORDER BY id`) // ForEachRow reports the error
+	rows, _ := s.Pool.Query(ctx, `SELECT id, customer, total FROM orders ORDER BY id`) // ForEachRow reports the error
 	if _, err := pgx.ForEachRow(rows, []any{&o.id, &o.customer, &o.total}, func() error {
 		committed[o.customer] = append(committed[o.customer], o.event())
 		return nil

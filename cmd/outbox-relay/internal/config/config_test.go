@@ -152,7 +152,7 @@ func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 		group("checker: http, url: 'h?hunter2', secret: x"):                         "the URL must have the form",
 		minimal + "sinks: {}":                                                       `line 3: mapping key "sinks" already defined`,
 		minimal + "---\nlog: {}":                                                    "line 3: a second YAML document",
-		minimal + "log:\n\tlevel: info":                                             "line 4",
+		minimal + "log:\n\tlevel: info":                                             "line 4: found character that cannot stand here: a tab",
 		minimal + strings.Repeat("#", maxFileBytes):                                 "larger than the limit of 1 MiB",
 		minimal + "log: " + strings.Repeat("[", 100_000):                            "exceeded max depth",
 		minimal + "log: &a [*a]":                                                    "contains itself",

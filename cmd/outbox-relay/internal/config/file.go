@@ -76,7 +76,8 @@ func withoutValues(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(strings.TrimPrefix(quotedValue.ReplaceAllString(err.Error(), "$1$2 (value hidden)"), "yaml: "))
+	text := strings.TrimPrefix(quotedValue.ReplaceAllString(err.Error(), "$1$2 (value hidden)"), "yaml: ")
+	return errors.New(strings.Replace(text, "that cannot start any token", "that cannot stand here: a tab as indentation, or an unquoted `, @ or %", 1))
 }
 
 // checkShape finds unknown keys and ill-typed values. The library's own check is not available
