@@ -3,11 +3,11 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strconv"
 	"time"
 
 	"github.com/google/uuid"
+	kafkago "github.com/segmentio/kafka-go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outboxrelay/outbox-relay/internal/testenv"
@@ -17,49 +17,80 @@ import (
 	"github.com/outboxrelay/outbox-relay/sinks/rocketmq"
 )
 
-func startBroker(name string) (testenv.Broker, error) {
-	switch name {
-	case "kafka":
-		return testenv.StartKafka(testenv.BrokerOptions{})
-	case "nats":
-		return testenv.StartNATSProcesses(testenv.BrokerOptions{})
-	case "rocketmq":
-		return testenv.StartRocketMQ(testenv.BrokerOptions{})
-	}
-	return nil, fmt.Errorf("unknown broker %q", name)
+// target is a topic of a broker. Without a broker, every message is acknowledged at once.
+type target struct {
+	broker testenv.Broker
+	topic  string
+	// subjects, when set, is a template for the names that topic, a wildcard, matches.
+	subjects string
 }
 
-func openSink(broker testenv.Broker) (sinks.Sink, error) {
-	switch broker.Scheme() {
-	case "kafka":
-		return kafka.New(kafka.Config{Hosts: broker.Hosts()})
-	case "nats":
-		return nats.New(nats.Config{Hosts: broker.Hosts()})
+func newTarget(ctx context.Context, broker testenv.Broker) (target, error) {
+	to := target{broker: broker, topic: uniqueName()}
+	if broker == nil {
+		return to, nil
 	}
-	return rocketmq.New(rocketmq.Config{Hosts: broker.Hosts()})
+	return to, broker.CreateTopic(ctx, testenv.Topic{Name: to.topic, Partitions: partitions})
 }
+
+const partitions = 8
+
+func (t target) sink() (sinks.Sink, error) {
+	switch {
+	case t.broker == nil:
+		return nullSink{}, nil
+	case t.broker.Scheme() == "kafka":
+		return kafka.New(kafka.Config{Hosts: t.broker.Hosts()})
+	case t.broker.Scheme() == "nats":
+		return nats.New(nats.Config{Hosts: t.broker.Hosts()})
+	}
+	return rocketmq.New(rocketmq.Config{Hosts: t.broker.Hosts()})
+}
+
+// storedInKafka counts a topic's records without reading them.
+func (t target) storedInKafka(ctx context.Context) (stored int, err error) {
+	var ends []kafkago.OffsetRequest
+	for partition := range partitions {
+		ends = append(ends, kafkago.LastOffsetOf(partition))
+	}
+	client := kafkago.Client{Addr: kafkago.TCP(t.broker.Hosts()...), Transport: offsetsTransport}
+	answer, err := client.ListOffsets(ctx, &kafkago.ListOffsetsRequest{Topics: map[string][]kafkago.OffsetRequest{t.topic: ends}})
+	if err != nil {
+		return 0, ctx.Err() // the topic is not in the client's cache yet
+	}
+	for _, partition := range answer.Topics[t.topic] {
+		stored += max(int(partition.LastOffset), 0)
+	}
+	return stored, nil
+}
+
+var offsetsTransport = &kafkago.Transport{MetadataTTL: time.Second}
 
 // brokerAlone publishes the workload from memory, with no database, as two relay workers would.
-func brokerAlone(ctx context.Context, load workload, broker testenv.Broker, topic string) (time.Duration, error) {
-	sink, err := openSink(broker)
+func brokerAlone(ctx context.Context, load workload, broker testenv.Broker) (rate float64, err error) {
+	to, err := newTarget(ctx, broker)
+	if err != nil {
+		return 0, err
+	}
+	sink, err := to.sink()
 	if err != nil {
 		return 0, err
 	}
 	defer sink.Close()
 	shares := make([][]sinks.Message, 2)
 	for n := range load.messages {
-		id, share := uuid.NewString(), &shares[n%load.keys%len(shares)]
+		id, message, share := uuid.NewString(), load.message(n), &shares[n%load.keys%len(shares)]
 		*share = append(*share, sinks.Message{
-			ID: id, DeliveryID: id + "." + strconv.Itoa(1e10+n), Topic: topic, Key: []byte(load.key(n)), Payload: load.payload(n),
+			ID: id, DeliveryID: id + "." + strconv.Itoa(1e10+n), Topic: to.topic, Key: []byte(message.Key), Payload: message.Payload,
 		})
 	}
 	start := time.Now()
 	var workers errgroup.Group
 	for _, share := range shares {
-		workers.Go(func() error { return publishAll(ctx, sink, share, max(1, min(4096, 4<<20/load.payloadBytes))) })
+		workers.Go(func() error { return publishAll(ctx, sink, share, 4096) })
 	}
 	err = workers.Wait()
-	return time.Since(start), err
+	return perSecond(load.messages, start), err
 }
 
 func publishAll(ctx context.Context, sink sinks.Sink, messages []sinks.Message, batchSize int) error {

@@ -22,9 +22,9 @@ import (
 //go:embed java
 var javaProjects embed.FS
 
-// javaClasspath downloads and compiles a folder of javaProjects, once for each content.
-func javaClasspath(name string) (string, error) {
-	project, err := fs.Sub(javaProjects, path.Join("java", name))
+// JavaClasspath downloads and compiles the folder java/name of projects, once for each content.
+func JavaClasspath(projects fs.FS, name string) (string, error) {
+	project, err := fs.Sub(projects, path.Join("java", name))
 	if err != nil {
 		return "", err
 	}
@@ -51,6 +51,9 @@ func javaClasspath(name string) (string, error) {
 			return fmt.Errorf("get %s with Maven: %w", name, err)
 		}
 		sources, _ := filepath.Glob(filepath.Join(dir, "*.java"))
+		if len(sources) == 0 {
+			return nil
+		}
 		return run(exec.Command("javac", append([]string{"-proc:none", "--release", "17", "-cp", classpath(dir)}, sources...)...))
 	})
 	return classpath(dir), err

@@ -37,7 +37,7 @@ func StartKafka(options BrokerOptions) (*Kafka, error) {
 }
 
 func (k *Kafka) start() (err error) {
-	if k.classpath, err = javaClasspath("kafka"); err != nil {
+	if k.classpath, err = JavaClasspath(javaProjects, "kafka"); err != nil {
 		return err
 	}
 	if k.dir, err = os.MkdirTemp("", "outbox-kafka-"); err != nil {

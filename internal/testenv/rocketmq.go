@@ -60,7 +60,7 @@ initAuthenticationUser={"username":%q,"password":%q}
 `
 
 func (r *RocketMQ) start(settings []string) (err error) {
-	if r.classpath, err = javaClasspath("rocketmq"); err != nil {
+	if r.classpath, err = JavaClasspath(javaProjects, "rocketmq"); err != nil {
 		return err
 	}
 	if r.dir, err = os.MkdirTemp("", "outbox-rocketmq-"); err != nil {

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/outboxrelay/outbox-relay/internal/testenv"
+)
+
+// inState writes old messages past the triggers, and then their state.
+func inState(count int, state ...string) []string {
+	return append([]string{
+		`ALTER TABLE outbox.message DISABLE TRIGGER check_message, DISABLE TRIGGER number_message`,
+		fmt.Sprintf(`
+			INSERT INTO outbox.message (id, topic, key, payload)
+			SELECT lpad(to_hex(n), 32, '0')::uuid, 'bench.old', 'old-' || n %% 100000, repeat('x', 256)::bytea FROM generate_series(1, %d) n`, count),
+		`ALTER TABLE outbox.message ENABLE TRIGGER check_message, ENABLE TRIGGER number_message`,
+	}, state...)
+}
+
+func retained(count int) []string {
+	return inState(count, `INSERT INTO outbox.done (id, attempts, outcome, sink) SELECT id, 1, 'SENT', 'default' FROM outbox.message`)
+}
+
+func (l *lab) clutter(ctx context.Context) error {
+	const queued = `nextval('outbox.seq'), id, outbox.size_of(m), outbox.strand_of(topic, key, id) FROM outbox.message m`
+	backlogs, err := l.backlogs(ctx, variant{name: "nothing"},
+		variant{name: fmt.Sprint(10*l.messages, " retained"), clutter: retained(10 * l.messages)},
+		variant{name: fmt.Sprint(l.messages, " parked"), clutter: inState(l.messages,
+			`INSERT INTO outbox.parked (seq, id, size, strand) SELECT `+queued,
+			`INSERT INTO outbox.hold (strand, topic, attempts) SELECT DISTINCT strand, 'bench.old', 1 FROM outbox.parked`)},
+		variant{name: fmt.Sprint(l.messages, " scheduled"), clutter: inState(l.messages,
+			`INSERT INTO outbox.scheduled (deliver_at, seq, id, size, strand) SELECT now() + interval '1 day', `+queued)},
+		variant{name: fmt.Sprint(l.messages/10, " open half messages, being checked"), clutter: []string{
+			fmt.Sprintf(`SELECT count(outbox.half_prepare('open', n::text, 'bench.old', 'key', repeat('x', 256))) FROM generate_series(1, %d) n`, l.messages/10),
+			`INSERT INTO outbox.half_check (producer_group, transaction_id, since) SELECT producer_group, transaction_id, '2000-01-01' FROM outbox.half_step`,
+			`TRUNCATE outbox.half_step`}})
+	if err != nil {
+		return err
+	}
+	manyTopics, err := l.backlogs(ctx, variant{change: func(w *workload) { w.topics = 10_000 }})
+	if err != nil {
+		return err
+	}
+	return withBroker("NATS", testenv.BrokerOptions{}, func(broker testenv.Broker) error {
+		var trials []trial
+		for _, pending := range backlogs {
+			trials = append(trials, pending.into(pending.name, broker))
+		}
+		return l.compare(ctx, "Into NATS, beside", drainColumns, append(trials, trial{"10000 topics", func(ctx context.Context) ([]float64, error) {
+			name := uniqueName()
+			to := target{broker, name + ".>", name + ".{topic}"}
+			if err := broker.CreateTopic(ctx, testenv.Topic{Name: to.topic}); err != nil {
+				return nil, err
+			}
+			return manyTopics[0].drainCopy(ctx, to)
+		}})...)
+	})
+}

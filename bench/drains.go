@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/outboxrelay/outbox-relay/internal/testenv"
+)
+
+func (l *lab) peers(ctx context.Context) error {
+	return withBroker("Kafka", testenv.BrokerOptions{}, func(kafka testenv.Broker) error {
+		debezium, err := l.debezium(kafka, forThroughput)
+		if err != nil {
+			return err
+		}
+		var trials []trial
+		// The slow ones get a shorter backlog, which only helps them.
+		for _, peer := range []struct {
+			system
+			share int
+		}{{l.relay(1), 1}, {debezium, 1}, {textbook, 1}, {watermillForwarder, 10}, {rowByRow, 100}} {
+			pending, err := l.newBacklog(ctx, peer.system, usual(l.messages/peer.share))
+			if err != nil {
+				return fmt.Errorf("%s: %w", peer.name, err)
+			}
+			trials = append(trials, pending.into(peer.name, kafka))
+		}
+		// This warms both JVMs, Debezium's and Kafka's.
+		if _, err := trials[1].run(ctx); err != nil {
+			return err
+		}
+		return l.compare(ctx, "Drain into Kafka", drainColumns, trials...)
+	})
+}
+
+func (l *lab) brokers(ctx context.Context) error {
+	pending, err := l.newBacklog(ctx, l.relay(1), usual(l.messages))
+	if err != nil {
+		return err
+	}
+	return withEachBroker(func(name string, broker testenv.Broker) error {
+		alone := trial{"the broker alone", func(ctx context.Context) ([]float64, error) {
+			rate, err := brokerAlone(ctx, pending.load, broker)
+			return []float64{rate}, err
+		}}
+		return l.compare(ctx, name, drainColumns, pending.into("the relay, no broker", nil), alone, pending.into("both", broker))
+	})
+}
+
+func (l *lab) noBroker(ctx context.Context) error {
+	for _, size := range []int{256, 1024} {
+		load := usual(l.messages / 2)
+		load.payloadBytes = size
+		var trials []trial
+		for _, s := range []system{textbook, l.relay(1)} {
+			pending, err := l.newBacklog(ctx, s, load)
+			if err != nil {
+				return err
+			}
+			trials = append(trials, pending.into(s.name, nil))
+		}
+		if err := l.compare(ctx, fmt.Sprintf("No broker, %d B", size), drainColumns[:1], trials...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// variant is a backlog that differs from the usual one in one way.
+type variant struct {
+	name     string
+	change   func(*workload)
+	sidecars int
+	clutter  []string
+}
+
+// backlogs are a quarter of the main one.
+func (l *lab) backlogs(ctx context.Context, variants ...variant) (backlogs []backlog, err error) {
+	for _, v := range variants {
+		load := usual(l.messages / 4)
+		if v.change != nil {
+			v.change(&load)
+		}
+		pending, err := l.newBacklog(ctx, l.relay(max(v.sidecars, 1)), load, v.clutter...)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", v.name, err)
+		}
+		pending.name = v.name
+		backlogs = append(backlogs, pending)
+	}
+	return backlogs, nil
+}
+
+func (l *lab) compareDrains(ctx context.Context, title string, broker testenv.Broker, backlogs []backlog) error {
+	var trials []trial
+	for _, pending := range backlogs {
+		trials = append(trials, pending.into(pending.name, broker))
+	}
+	// This warms the broker.
+	if _, err := trials[0].run(ctx); err != nil {
+		return err
+	}
+	return l.compare(ctx, title, drainColumns, trials...)
+}
+
+func (l *lab) hotKey(ctx context.Context) error {
+	backlogs, err := l.backlogs(ctx, variant{name: "10,000 keys"}, variant{name: "one key", change: func(w *workload) { w.keys = 1 }})
+	if err != nil {
+		return err
+	}
+	return withEachBroker(func(name string, broker testenv.Broker) error { return l.compareDrains(ctx, name, broker, backlogs) })
+}
+
+func (l *lab) shapes(ctx context.Context) error {
+	sized := func(name string, bytes int) variant {
+		return variant{name: name, change: func(w *workload) { w.payloadBytes, w.messages = bytes, max(2, min(w.messages, w.messages*1024/bytes)) }}
+	}
+	backlogs, err := l.backlogs(ctx, variant{name: "256 B"}, sized("16 B", 16), sized("16 KiB", 16<<10), sized("1 MiB", 1<<20), sized("4 MiB", 4<<20),
+		variant{name: "20 headers", change: func(w *workload) { w.headers = 20 }},
+		variant{name: "no keys", change: func(w *workload) { w.keys = 0 }},
+		variant{name: "2 relays", sidecars: 2}, variant{name: "8 relays", sidecars: 8})
+	if err != nil {
+		return err
+	}
+	return withBroker("NATS", testenv.BrokerOptions{}, func(broker testenv.Broker) error { return l.compareDrains(ctx, "Into NATS", broker, backlogs) })
+}

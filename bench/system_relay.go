@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outboxrelay/outbox-relay/internal/testenv"
+	"github.com/outboxrelay/outbox-relay/outbox"
+	"github.com/outboxrelay/outbox-relay/outbox/schema"
+	"github.com/outboxrelay/outbox-relay/relay"
+	"github.com/outboxrelay/outbox-relay/sinks"
+)
+
+// Holds that are DEAD are clutter, and not a part of the backlog.
+const relayDrainedSQL = `SELECT outbox.waiting_lanes() = '{}' AND (SELECT min(topic) FROM outbox.hold WHERE retry_at IS NOT NULL) IS NULL`
+
+// The group "open" has a checker that never knows.
+const relayConfig = `
+routes: [{topics: ["bench.*"], rename: {to: %q}}]
+producer_groups: {open: {checker: query, query: "SELECT nullif($1::text, $1)"}}`
+
+// relay is that many real sidecars with default settings, or with no broker one embedded relay.
+func (l *lab) relay(sidecars int) system {
+	return system{
+		name: "outbox-relay", ordered: true,
+		install: func(ctx context.Context, db *database) error {
+			_, err := schema.Migrate(ctx, db, schema.Default)
+			return err
+		},
+		enqueue: func(ctx context.Context, tx pgx.Tx, messages ...outbox.Message) error {
+			_, err := outbox.Enqueue(ctx, tx, messages...)
+			return err
+		},
+		start: func(ctx context.Context, db *database, to target) (*running, error) {
+			if to.broker != nil {
+				return l.startSidecars(sidecars, db, to)
+			}
+			engine, err := relay.New(relay.Config{DatabaseURL: db.url, Sinks: map[string]sinks.Sink{"null": nullSink{}}})
+			if err != nil {
+				return nil, err
+			}
+			return &running{drained: db.holds(relayDrainedSQL), stop: background(ctx, engine.Run)}, nil
+		},
+	}
+}
+
+func (l *lab) startSidecars(count int, db *database, to target, flags ...string) (*running, error) {
+	config := filepath.Join(filepath.Dir(l.sidecar.Path), db.name+".yaml")
+	if err := os.WriteFile(config, fmt.Appendf(nil, relayConfig, cmp.Or(to.subjects, to.topic)), 0o600); err != nil {
+		return nil, err
+	}
+	var processes []*testenv.Process
+	for range count {
+		process, err := l.sidecar.Start(append([]string{"run", "--config", config, "--database-url", db.url, "--sink", testenv.SinkURL(to.broker)}, flags...)...)
+		if err != nil {
+			return nil, err
+		}
+		processes = append(processes, process)
+	}
+	return &running{drained: db.holds(relayDrainedSQL), pid: processes[0].PID(), stop: func() (err error) {
+		for _, process := range processes {
+			if process.Stop(syscall.SIGTERM); process.ExitCode() != 0 {
+				err = fmt.Errorf("a relay failed:\n%s", process.Log())
+			}
+		}
+		return err
+	}}, nil
+}
