@@ -34,7 +34,10 @@ CREATE TABLE outbox.message (
     created_at timestamptz NOT NULL DEFAULT now(),
     -- These two are set on a half message that was committed.
     producer_group text,
-    transaction_id text
+    transaction_id text,
+    -- A replay is a copy. With keeps_id, consumers see the original's id on it.
+    replay_of  uuid,
+    keeps_id   boolean
 );
 
 -- State ---------------------------------------------------------------------------------------
@@ -63,10 +66,12 @@ CREATE SEQUENCE outbox.seq CACHE 1;
 -- The hot queue. Truncation is off because its lock would stall commits.
 CREATE TABLE outbox.pending (
     seq    bigint NOT NULL DEFAULT nextval('outbox.seq'),
+    since  timestamptz NOT NULL DEFAULT statement_timestamp(),
     id     uuid NOT NULL,
     size   integer NOT NULL,
     lane   smallint NOT NULL,
     strand bytea NOT NULL,
+    topic  text NOT NULL,
     PRIMARY KEY (lane, seq)
 ) WITH (
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000,
@@ -86,7 +91,8 @@ CREATE TABLE outbox.scheduled (
     seq        bigint NOT NULL DEFAULT nextval('outbox.seq'),
     id         uuid PRIMARY KEY,
     size       integer NOT NULL,
-    strand     bytea NOT NULL
+    strand     bytea NOT NULL,
+    topic      text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
 CREATE INDEX scheduled_due ON outbox.scheduled (deliver_at, seq);
 
@@ -104,21 +110,28 @@ CREATE INDEX hold_due ON outbox.hold (topic, retry_at) WHERE retry_at IS NOT NUL
 CREATE TABLE outbox.parked (
     position bigint GENERATED ALWAYS AS IDENTITY,
     seq      bigint NOT NULL,
+    since    timestamptz NOT NULL,
     id       uuid PRIMARY KEY,
     size     integer NOT NULL,
-    strand   bytea NOT NULL
+    strand   bytea NOT NULL,
+    topic    text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.01);
 CREATE INDEX parked_order ON outbox.parked (strand, position);
 
+-- A strand's messages were sent in the order of done_at, and then seq.
 CREATE TABLE outbox.done (
     id         uuid PRIMARY KEY,
     done_at    timestamptz NOT NULL DEFAULT statement_timestamp(),
+    seq        bigint NOT NULL,
     attempts   integer NOT NULL,
+    strand     bytea NOT NULL,
     outcome    text NOT NULL,
     sink       text,
     last_error text
 );
 CREATE INDEX done_dead ON outbox.done (id) WHERE outcome = 'DEAD';
+-- It finds recent rows at almost no cost to a turn.
+CREATE INDEX done_recent ON outbox.done USING brin (done_at) WITH (autosummarize = on);
 
 -- Relays --------------------------------------------------------------------------------------
 
@@ -134,7 +147,25 @@ CREATE TABLE outbox.relay (
     host        text NOT NULL,
     fingerprint text NOT NULL,
     since       timestamptz NOT NULL,
-    seen_at     timestamptz NOT NULL DEFAULT now()
+    seen_at     timestamptz NOT NULL DEFAULT now(),
+    -- Past this moment it counts as gone.
+    expires_at  timestamptz NOT NULL,
+    sinks       jsonb NOT NULL
+);
+
+CREATE TABLE outbox.pause (
+    kind  text CHECK (kind IN ('topic', 'sink')),
+    name  text,
+    since timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (kind, name)
+);
+
+-- A relay takes a chore by moving busy_until, and keeps it by moving that on.
+CREATE TABLE outbox.chore (
+    name       text PRIMARY KEY,
+    relay      text NOT NULL,
+    started_at timestamptz NOT NULL,
+    busy_until timestamptz NOT NULL
 );
 
 -- The lanes that have pending rows, longest wait first. Relays call this up to a thousand
@@ -171,33 +202,32 @@ END
 $$;
 
 -- A trigger, because a failed CHECK constraint would copy the payload into the server's log.
-CREATE FUNCTION outbox.check_message() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- Each transaction prepares anew every expression that it reaches, so these are kept small.
+CREATE FUNCTION outbox.check_message() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    problem text := CASE
-        WHEN coalesce(octet_length(NEW.topic), 0) NOT BETWEEN 1 AND 255 THEN
-            format('the topic has %s bytes; the limit is 1 to 255', coalesce(octet_length(NEW.topic), 0))
-        WHEN octet_length(NEW.key) > 1024 THEN
-            format('the key has %s bytes; the limit is 1024', octet_length(NEW.key))
-        WHEN octet_length(NEW.payload) > outbox.max_payload_bytes() THEN
-            format('the payload has %s bytes; the limit is %s, which set_max_payload_bytes() changes',
-                octet_length(NEW.payload), outbox.max_payload_bytes())
-        WHEN NOT (isfinite(NEW.deliver_at) AND isfinite(NEW.created_at)) THEN
-            'deliver_at and created_at must be finite'
-        WHEN NEW.headers IS NULL OR NEW.headers = 'null' THEN
-            NULL
-        WHEN jsonb_typeof(NEW.headers) <> 'object' OR NEW.headers @? 'strict $.* ? (@.type() != "string")' THEN
-            'headers must be a flat JSON object of strings'
-        WHEN octet_length(NEW.headers::text) > 16384 THEN
-            format('the headers have %s bytes as JSON; the limit is 16384', octet_length(NEW.headers::text))
-        WHEN NEW.headers ?| '{outbox-id,outbox-key,outbox-tombstone}' THEN
-            'the headers outbox-id, outbox-key and outbox-tombstone are set by the relay'
-    END;
+    problem text;
 BEGIN
-    IF problem IS NOT NULL THEN
-        RAISE 'outbox: %', problem USING ERRCODE = 'check_violation';
+    IF coalesce(octet_length(NEW.topic), 0) NOT BETWEEN 1 AND 255 THEN
+        problem := format('the topic has %s bytes; the limit is 1 to 255', coalesce(octet_length(NEW.topic), 0));
+    ELSIF octet_length(NEW.key) > 1024 THEN
+        problem := format('the key has %s bytes; the limit is 1024', octet_length(NEW.key));
+    ELSIF octet_length(NEW.payload) > outbox.max_payload_bytes() THEN
+        problem := format('the payload has %s bytes; the limit is %s, which set_max_payload_bytes() changes',
+            octet_length(NEW.payload), outbox.max_payload_bytes());
+    ELSIF NOT (isfinite(NEW.deliver_at) AND isfinite(NEW.created_at)) THEN
+        problem := 'deliver_at and created_at must be finite';
+    ELSIF NEW.headers IS NULL OR NEW.headers = 'null' THEN
+        RETURN NEW;
+    ELSIF jsonb_typeof(NEW.headers) <> 'object' OR NEW.headers @? 'strict $.* ? (@.type() != "string")' THEN
+        problem := 'headers must be a flat JSON object of strings';
+    ELSIF octet_length(NEW.headers::text) > 16384 THEN
+        problem := format('the headers have %s bytes as JSON; the limit is 16384', octet_length(NEW.headers::text));
+    ELSIF NEW.headers ?| '{outbox-id,outbox-key,outbox-tombstone}' THEN
+        problem := 'the headers outbox-id, outbox-key and outbox-tombstone are set by the relay';
+    ELSE
+        RETURN NEW;
     END IF;
-    RETURN NEW;
+    RAISE 'outbox: %', problem USING ERRCODE = 'check_violation';
 END
 $$;
 CREATE TRIGGER check_message BEFORE INSERT ON outbox.message
@@ -222,12 +252,13 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     strand bytea := outbox.strand_of(NEW.topic, NEW.key, NEW.id);
     size integer := outbox.size_of(NEW);
+    -- An assignment is cheaper than PERFORM.
+    durable text := outbox.commit_durably();
 BEGIN
-    PERFORM outbox.commit_durably();
     IF NEW.deliver_at > clock_timestamp() THEN
-        INSERT INTO outbox.scheduled (deliver_at, id, size, strand) VALUES (NEW.deliver_at, NEW.id, size, strand);
+        INSERT INTO outbox.scheduled (deliver_at, id, size, strand, topic) VALUES (NEW.deliver_at, NEW.id, size, strand, NEW.topic);
     ELSE
-        INSERT INTO outbox.pending (id, size, lane, strand) VALUES (NEW.id, size, outbox.lane_of(strand), strand);
+        INSERT INTO outbox.pending (id, size, lane, strand, topic) VALUES (NEW.id, size, outbox.lane_of(strand), strand, NEW.topic);
     END IF;
     RETURN NULL;
 END
@@ -303,6 +334,18 @@ CREATE FUNCTION outbox.enqueue(
     headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
 ) RETURNS uuid LANGUAGE sql
 RETURN outbox.enqueue(topic, key, payload::text, headers, deliver_at, id);
+
+-- Copies get their own rows and numbers, so no broker takes them for retries.
+CREATE FUNCTION outbox.replay_messages(ids uuid[], to_topic text, same_ids boolean) RETURNS bigint LANGUAGE sql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    WITH copies AS (
+        INSERT INTO outbox.message (topic, key, payload, headers, replay_of, keeps_id)
+        SELECT coalesce(to_topic, topic), key, payload, headers, id, same_ids
+        FROM unnest(ids) WITH ORDINALITY wanted (id, place) JOIN outbox.message USING (id) ORDER BY place
+        RETURNING 1
+    )
+    SELECT count(*) FROM copies
+$$;
 
 -- Half messages -------------------------------------------------------------------------------
 -- Error codes: OX001 already decided, OX002 never prepared, OX003 an id with other content.
@@ -566,6 +609,8 @@ CREATE TABLE outbox.transaction_log (
     status         text NOT NULL CONSTRAINT status_is_processing_success_or_failed
         CHECK (status IN ('PROCESSING', 'SUCCESS', 'FAILED')),
     created_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- A fence is never cleaned up, since no one can know that its transaction will not come.
+    fence          boolean NOT NULL DEFAULT false,
     PRIMARY KEY (producer_group, transaction_id)
 );
 
@@ -590,7 +635,8 @@ CREATE FUNCTION outbox.fence_transaction(producer_group text, transaction_id tex
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
 BEGIN
     PERFORM outbox.commit_durably();
-    INSERT INTO outbox.transaction_log (producer_group, transaction_id, status) VALUES ($1, $2, 'FAILED') ON CONFLICT DO NOTHING;
+    INSERT INTO outbox.transaction_log (producer_group, transaction_id, status, fence) VALUES ($1, $2, 'FAILED', true)
+    ON CONFLICT DO NOTHING;
     RETURN (SELECT l.status FROM outbox.transaction_log l WHERE (l.producer_group, l.transaction_id) = ($1, $2));
 EXCEPTION WHEN lock_not_available THEN
     RETURN 'PROCESSING';
@@ -693,12 +739,13 @@ BEGIN
     END IF;
     IF relay IS NOT NULL THEN
         EXECUTE format('
-            GRANT SELECT ON outbox.schema_version, outbox.message, outbox.half_transaction TO %1$I;
+            GRANT SELECT ON outbox.schema_version TO %1$I;
             GRANT SELECT, UPDATE ON outbox.lane, outbox.floor, outbox.routing TO %1$I;
-            GRANT SELECT, INSERT, DELETE ON outbox.pending, outbox.parked, outbox.half_check TO %1$I;
-            GRANT SELECT, DELETE ON outbox.scheduled, outbox.half_step TO %1$I;
-            GRANT SELECT, INSERT, UPDATE, DELETE ON outbox.hold, outbox.done, outbox.relay TO %1$I;
-            GRANT EXECUTE ON FUNCTION outbox.half_decide TO %1$I;
+            GRANT SELECT, DELETE ON outbox.message, outbox.scheduled, outbox.half_transaction, outbox.half_message,
+                outbox.half_step, outbox.half_answer, outbox.transaction_log, outbox.inbox TO %1$I;
+            GRANT SELECT, INSERT, DELETE ON outbox.pending, outbox.parked, outbox.half_check, outbox.pause TO %1$I;
+            GRANT SELECT, INSERT, UPDATE, DELETE ON outbox.hold, outbox.done, outbox.relay, outbox.chore TO %1$I;
+            GRANT EXECUTE ON FUNCTION outbox.half_decide, outbox.replay_messages TO %1$I;
             GRANT SELECT, USAGE ON SEQUENCE outbox.seq TO %1$I',
             relay);
     END IF;
@@ -708,7 +755,7 @@ $$;
 -- These run with the owner's rights.
 REVOKE EXECUTE ON FUNCTION
     outbox.enqueue(text, text, bytea, jsonb, timestamptz, uuid),
-    outbox.check_message, outbox.number_message, outbox.forget_messages,
+    outbox.number_message, outbox.forget_messages, outbox.replay_messages,
     outbox.half_prepare(text, text, text, text, bytea, jsonb, timestamptz, uuid),
     outbox.half_decide, outbox.half_commit, outbox.half_rollback, outbox.half_timeline,
     outbox.half_claim_checks, outbox.half_record_answer, outbox.half_record_silence,

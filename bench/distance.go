@@ -18,7 +18,7 @@ const proxyHost = "127.0.0.2"
 
 // distance sends both rows through the same proxies, so that they differ by the delay alone.
 func (l *lab) distance(ctx context.Context) error {
-	pending, err := l.newBacklog(ctx, l.relay(1), usual(l.messages/2))
+	pending, err := l.newBacklog(ctx, l.relay(1), usual(l.messages/4))
 	if err != nil {
 		return err
 	}

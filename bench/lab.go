@@ -122,7 +122,7 @@ func (d *database) holds(query string) func(context.Context) (bool, error) {
 }
 
 func await(ctx context.Context, condition func(context.Context) (bool, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	for ; ; time.Sleep(20 * time.Millisecond) {
 		if held, err := condition(ctx); held || err != nil || ctx.Err() != nil {

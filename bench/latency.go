@@ -93,6 +93,7 @@ func (s *steady) write(ctx context.Context, duration time.Duration) ([]float64, 
 	for i, at := range committing {
 		milliseconds[i] = float64(s.arrived.at[first+i].Load()-at) / 1e6
 	}
+	milliseconds = milliseconds[steadyRate:] // in the first second the load is not steady yet
 	return []float64{quantile(milliseconds, 0.99), median(milliseconds)}, nil
 }
 

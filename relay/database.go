@@ -31,7 +31,7 @@ SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan'
     set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
     set_config('enable_memoize', 'off', true), set_config('enable_material', 'off', true),
     set_config('jit', 'off', true), set_config('max_parallel_workers_per_gather', '0', true),
-    set_config('synchronous_commit', 'off', true),
+    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('synchronous_commit', 'off', true),
     set_config('application_name', 'outbox-relay turn, at most %[1]d ms', true),
     set_config('statement_timeout', '%[1]d', true),
     set_config('idle_in_transaction_session_timeout', '%[1]d', true),
@@ -39,7 +39,7 @@ SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan'
     CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
         THEN set_config('transaction_timeout', '%[1]d', true) END`
 
-func newDatabase(url string, name schema.Name, connections int, timeout time.Duration) (*database, error) {
+func newDatabase(url string, name schema.Name, connections int, timeout time.Duration, frequent ...string) (*database, error) {
 	if err := name.Validate(); err != nil {
 		return nil, err
 	}
@@ -47,10 +47,29 @@ func newDatabase(url string, name schema.Name, connections int, timeout time.Dur
 	if err != nil {
 		return nil, err
 	}
+	settings := fmt.Sprintf(settingsSQL, timeout.Milliseconds())
+	frequent = append(frequent, settings)
 	config.MaxConns, config.MaxConnIdleTime = int32(connections), time.Minute
 	// A pool's ping would only add a round trip to work that is repeated anyway if it fails.
 	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
-	return &database{config: config, schema: name, timeout: timeout, settings: fmt.Sprintf(settingsSQL, timeout.Milliseconds())}, nil
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error { return prepareUnlessPooled(ctx, conn, name, frequent) }
+	return &database{config: config, schema: name, timeout: timeout, settings: settings}, nil
+}
+
+// Planning takes longer than a small turn does. A pooler would lose prepared statements, and it
+// gives itself away by a process id that is not the server's.
+func prepareUnlessPooled(ctx context.Context, conn *pgx.Conn, name schema.Name, statements []string) error {
+	ctx, cancel := context.WithTimeout(ctx, conn.Config().ConnectTimeout)
+	defer cancel()
+	var backend uint32
+	if err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`).Scan(&backend); err != nil || backend != conn.PgConn().PID() {
+		return err
+	}
+	for _, statement := range statements {
+		// It fails on an outbox that is missing or not granted, which the heartbeat explains.
+		_, _ = conn.Prepare(ctx, name.Expand(statement), name.Expand(statement))
+	}
+	return ctx.Err()
 }
 
 func (d *database) open(ctx context.Context) (err error) {
@@ -87,6 +106,15 @@ func (d *database) transact(ctx context.Context, work func(context.Context, *tra
 		}
 		tx.queue(`COMMIT`)
 		return tx.flush(ctx)
+	})
+}
+
+// decide is transact with a durable commit. Unlike a turn, an operator's decision would not be
+// repeated after a crash.
+func (d *database) decide(ctx context.Context, work func(context.Context, *transaction) error) error {
+	return d.transact(ctx, func(ctx context.Context, tx *transaction) error {
+		tx.queue(`SET LOCAL synchronous_commit = on`)
+		return work(ctx, tx)
 	})
 }
 

@@ -20,7 +20,6 @@ type strand [16]byte
 // entry is one row of pending or parked, on its way through a turn.
 type entry struct {
 	row    pgtype.TID
-	id     [16]byte
 	strand strand
 	// topic is nil if someone deleted the message past the outbox's triggers.
 	topic *topicInfo
@@ -44,7 +43,7 @@ type topicInfo struct {
 }
 
 // entryColumns is what read expects, given queue rows q, their messages m, and a boolean held.
-const entryColumns = `q.tid, q.id, q.strand, q.seq, m.created_at, held, m.topic, m.key,
+const entryColumns = `q.tid, CASE WHEN m.keeps_id THEN m.replay_of ELSE q.id END, q.strand, q.seq, m.created_at, held, m.topic, m.key,
     CASE WHEN NOT held THEN m.payload END, CASE WHEN NOT held THEN m.headers::text END, m.producer_group, m.transaction_id`
 
 // turn is one batch of entries, in an order that keeps each strand's.
@@ -63,7 +62,6 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) error {
 		tid, id, key, payload, headers := raw[0], raw[1], raw[7], raw[8], raw[9]
 		t.entries = append(t.entries, entry{
 			row:    pgtype.TID{BlockNumber: binary.BigEndian.Uint32(tid), OffsetNumber: binary.BigEndian.Uint16(tid[4:]), Valid: true},
-			id:     [16]byte(id),
 			strand: strand(raw[2]),
 			held:   raw[5][0] != 0,
 		})
@@ -78,7 +76,7 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) error {
 		}
 		// The number and the creation time tell a message from its namesake in another database,
 		// and from itself when an operator queues it again.
-		deliveryID := formatDeliveryID(e.id, binary.BigEndian.Uint64(raw[3])+binary.BigEndian.Uint64(raw[4]))
+		deliveryID := formatDeliveryID([16]byte(id), binary.BigEndian.Uint64(raw[3])+binary.BigEndian.Uint64(raw[4]))
 		e.message = sinks.Message{
 			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.topic,
 			Key: content.copy(key), Payload: content.copy(payload),

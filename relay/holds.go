@@ -57,7 +57,7 @@ func (w *retrier) round(ctx context.Context) (progressed bool, err error) {
 	topics, err := queryValue[[]string](ctx, w.db, dueTopicsSQL)
 	for _, topic := range topics {
 		allowed, probe := w.outlet.retryPlan(topic)
-		if !allowed || w.routes.target(topic).outlet != w.outlet {
+		if !allowed || w.routes.target(topic).outlet != w.outlet || w.standing.Load().pauseOf(topic, w.outlet) != nil {
 			continue
 		}
 		rows := w.size.rows()

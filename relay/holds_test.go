@@ -60,8 +60,8 @@ func TestADeadMessageBlocksItsKeyUntilAnOperatorActs(t *testing.T) {
 	require.Equal(t, []relay.DeadMessage{{ID: ids[1], Topic: w.topic, Key: new("k"), Error: w.status(ids[1]).LastError, Blocks: 1}}, dead)
 	require.Contains(t, dead[0].Error, "size exceeds maximum")
 
-	require.ErrorIs(t, operator.Discard(t.Context(), ids[2]), relay.ErrNotDead)
-	require.ErrorIs(t, operator.Retry(t.Context(), ids[0]), relay.ErrNotDead)
+	require.ErrorIs(t, operator.Discard(t.Context(), ids[2]), relay.ErrNotFound)
+	require.ErrorIs(t, operator.Retry(t.Context(), ids[0]), relay.ErrNotFound)
 	require.NoError(t, operator.Retry(t.Context(), ids[1]))
 	testkit.Await(t, messageStatus{Status: "DEAD", Attempts: 2, LastError: dead[0].Error}, func() messageStatus { return w.status(ids[1]) })
 

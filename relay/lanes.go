@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -24,9 +25,10 @@ func (r *Relay) workLanes(ctx context.Context) {
 			find, share = r.waitingLanes, (laneCount+workers-1)/workers
 		}
 		lanes, err := find(ctx)
+		long := backlog
 		if backlog = false; err == nil && len(lanes) > 0 {
 			start := time.Now()
-			backlog, err = r.laneTurn(ctx, lanes, share, size)
+			backlog, err = r.laneTurn(ctx, lanes, share, long, size)
 			size.adjust(time.Since(start), backlog)
 		}
 		trouble.failed(ctx, err)
@@ -42,16 +44,19 @@ SELECT set_config('outbox.claimed_lanes', ARRAY(
 
 // This must be a later statement than the claim: only then does its snapshot show what the
 // lanes' previous holder did, and whether other routes have gone live since. It reads a prefix
-// of each lane, and stops once the bytes before a row reach the limit.
+// of each lane, and stops once the bytes before a row reach the limit. A long read ($4) first
+// looks whether there is any hold at all, which spares it a probe per row.
 const readLanesSQL = `
 WITH claim AS MATERIALIZED (
     SELECT current_setting('outbox.claimed_lanes')::smallint[] AS lanes,
-        (SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1) AS floors
+        (SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1) AS floors,
+        NOT $4 OR (SELECT strand FROM @schema@.hold ORDER BY strand LIMIT 1) IS NOT NULL AS may_be_held
     FROM @schema@.routing WHERE fingerprint = $3
 )
 SELECT ` + entryColumns + `
 FROM (
-    SELECT p.*, sum(p.size) OVER (ROWS UNBOUNDED PRECEDING) - p.size AS bytes_before
+    SELECT p.*, sum(p.size) OVER (ROWS UNBOUNDED PRECEDING) - p.size AS bytes_before,
+        claim.may_be_held AND EXISTS (SELECT FROM @schema@.hold WHERE strand = p.strand OFFSET 0) AS held
     FROM claim, unnest(claim.lanes) l (lane), LATERAL (
         SELECT ctid AS tid, id, strand, seq, size FROM @schema@.pending
         WHERE lane = l.lane AND seq > claim.floors[l.lane + 1]
@@ -59,23 +64,24 @@ FROM (
     ) p
 ) q
 LEFT JOIN @schema@.message m ON m.id = q.id
-LEFT JOIN @schema@.hold h ON h.strand = q.strand,
-LATERAL (SELECT h.strand IS NOT NULL AS held) _
 WHERE q.bytes_before < $2::bigint`
 
 // laneTurn publishes from up to share of the candidates, and reports whether more may be waiting.
-func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, size *batchSize) (backlog bool, err error) {
+func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, long bool, size *batchSize) (backlog bool, err error) {
 	var verdict verdict
 	release := func() {}
 	defer func() { release() }()
 	err = r.db.transact(ctx, func(ctx context.Context, tx *transaction) error {
 		var lanes []int16
 		var batch turn
+		if long {
+			batch.entries = make([]entry, 0, size.rows())
+		}
 		tx.queue(claimLanesSQL, candidates, share).QueryRow(func(row pgx.Row) error { return row.Scan(&lanes) })
-		tx.queue(readLanesSQL, size.rows(), size.bytes(), r.routes.fingerprint).
+		tx.queue(readLanesSQL, size.rows(), size.bytes(), r.routes.fingerprint, long).
 			Query(func(rows pgx.Rows) error { return batch.read(rows, r.routes) })
 		// The last sink may have gone down since the poll, and then nothing is worth parking.
-		if err := tx.flush(ctx); err != nil || len(batch.entries) == 0 || r.outletsUp() == 0 {
+		if err := tx.flush(ctx); err != nil || len(batch.entries) == 0 || !r.active() {
 			return err
 		}
 		release = r.poller.holding(lanes)
@@ -90,7 +96,7 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, siz
 	if err != nil || removed == 0 {
 		return false, err
 	}
-	r.poller.sawWork()
+	r.poller.sawWork(removed)
 	r.floor.count(removed)
 	r.announce(verdict)
 	return backlog, nil
@@ -130,5 +136,5 @@ func (r *Relay) obstacle(topic *topicInfo) error {
 	if topic.outlet == nil {
 		return errNoRoute
 	}
-	return topic.outlet.obstacle(topic.name)
+	return cmp.Or(r.standing.Load().pauseOf(topic.name, topic.outlet), topic.outlet.obstacle(topic.name))
 }

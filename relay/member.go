@@ -25,6 +25,7 @@ type standing struct {
 	live bool
 	// livePeers counts the relays that have the live routes.
 	livePeers int
+	paused    []Pause
 }
 
 // member is a relay's part among its peers. It keeps one set of routes live, so that a rolling
@@ -94,10 +95,10 @@ SELECT (SELECT max(version) FROM @schema@.schema_version) BETWEEN $1::integer - 
 
 	// A relay that joins others with its routes takes their age.
 	reportSQL = `
-INSERT INTO @schema@.relay (id, host, fingerprint, since)
+INSERT INTO @schema@.relay (id, host, fingerprint, since, expires_at, sinks)
 VALUES ($1, $2, $3, coalesce($4, (
-    SELECT min(since) FROM @schema@.relay WHERE fingerprint = $3 AND seen_at > now() - $5::interval), now()))
-ON CONFLICT (id) DO UPDATE SET seen_at = now()
+    SELECT min(since) FROM @schema@.relay WHERE fingerprint = $3 AND seen_at > now() - $5::interval), now()), now() + $5, $6::text::jsonb)
+ON CONFLICT (id) DO UPDATE SET seen_at = now(), expires_at = excluded.expires_at, sinks = excluded.sinks
 RETURNING since`
 
 	// Newer routes wait until their sinks answer, unless the live ones have no relay anyway.
@@ -135,9 +136,10 @@ func (m *member) beat(ctx context.Context) (now standing) {
 	err := m.db.transact(ctx, func(_ context.Context, tx *transaction) error {
 		tx.queue(endOverdueSQL).QueryRow(func(row pgx.Row) error { return row.Scan(&ended) })
 		tx.queue(stillUsableSQL, schema.Version).QueryRow(func(row pgx.Row) error { return row.Scan(&m.checked) })
-		tx.queue(reportSQL, m.id, m.host, m.routes.fingerprint, m.since, window).QueryRow(func(row pgx.Row) error { return row.Scan(&since) })
+		tx.queue(reportSQL, m.id, m.host, m.routes.fingerprint, m.since, window, m.sinkReports()).QueryRow(func(row pgx.Row) error { return row.Scan(&since) })
 		tx.queue(takeOverSQL, m.id, window, m.outletsUp() == len(m.outlets), m.vacantBeats >= beatsToVanish)
 		tx.queue(standingSQL, m.routes.fingerprint, window).QueryRow(func(row pgx.Row) error { return row.Scan(&now.live, &now.livePeers) })
+		queueList(tx, &now.paused, pausesSQL)
 		tx.queue(forgetRelaysSQL)
 		return nil
 	})

@@ -126,7 +126,7 @@ func (m *model) Operate(t *rapid.T) {
 	if dead {
 		require.NoError(t, err)
 	} else {
-		require.ErrorIs(t, err, ErrNotDead)
+		require.ErrorIs(t, err, ErrNotFound)
 	}
 }
 
@@ -157,7 +157,7 @@ func (m *model) startLaneTurn(lanes, step int) {
 	m.start(func(ctx context.Context) error {
 		waiting, err := queryValue[[]int16](ctx, m.engine.db, `SELECT @schema@.waiting_lanes()`)
 		if err == nil {
-			_, err = m.engine.laneTurn(ctx, waiting, lanes, &batchSize{step: step})
+			_, err = m.engine.laneTurn(ctx, waiting, lanes, step%2 == 0, &batchSize{step: step})
 		}
 		return err
 	})
@@ -256,7 +256,7 @@ func (m *model) drain() {
 		}
 		for _, message := range m.messages {
 			if message.rejected && !message.skipped {
-				if err := m.operate(message, false); !errors.Is(err, ErrNotDead) {
+				if err := m.operate(message, false); !errors.Is(err, ErrNotFound) {
 					m.note(err)
 				}
 			}

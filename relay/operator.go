@@ -12,8 +12,13 @@ import (
 	"github.com/outboxrelay/outbox-relay/outbox/schema"
 )
 
-// ErrNotDead is the answer to an action on a message that is not DEAD, or is no longer.
-var ErrNotDead = errors.New("no DEAD message has this id")
+// An Operator's errors wrap these where the request is at fault.
+var (
+	// ErrInvalid means that the request is malformed.
+	ErrInvalid = errors.New("invalid request")
+	// ErrNotFound means that nothing is in the state that the request needs, or is no longer.
+	ErrNotFound = errors.New("not found")
+)
 
 // Operator mends an outbox, safely beside running relays. It needs the relay's grants.
 type Operator struct{ db *database }
@@ -66,53 +71,79 @@ const retrySQL = `
 WITH blocking AS (
     UPDATE @schema@.hold SET retry_at = now() WHERE strand = (SELECT strand FROM (` + deadHoldSQL + `) h) RETURNING 1
 ), skipped AS (
-    DELETE FROM @schema@.done WHERE id = $1 AND outcome = 'DEAD' RETURNING id
+    DELETE FROM @schema@.done WHERE id = $1 AND outcome = 'DEAD' RETURNING id, strand
 ), queued AS (
-    INSERT INTO @schema@.pending (id, size, lane, strand)
-    SELECT id, @schema@.size_of(m), @schema@.lane_of(strand), strand
-    FROM skipped JOIN @schema@.message m USING (id), @schema@.strand_of(topic, key, id) strand
+    INSERT INTO @schema@.pending (id, size, lane, strand, topic)
+    SELECT id, @schema@.size_of(m), @schema@.lane_of(strand), strand, topic FROM skipped JOIN @schema@.message m USING (id)
 )
 SELECT EXISTS (TABLE blocking) OR EXISTS (TABLE skipped)`
 
 // Retry gives a DEAD message another attempt. One that its route skipped joins the end of its
 // key's order.
-func (o *Operator) Retry(ctx context.Context, id string) error { return o.act(ctx, retrySQL, id) }
+func (o *Operator) Retry(ctx context.Context, id string) error {
+	return o.act(ctx, retrySQL, "DEAD", id)
+}
 
 const discardSQL = `
 WITH dead AS (
     SELECT h.*, EXISTS (SELECT FROM @schema@.parked WHERE strand = h.strand AND id <> $1 OFFSET 0) AS blocks
     FROM (` + deadHoldSQL + `) h
 ), unparked AS (
-    DELETE FROM @schema@.parked WHERE id = $1 AND EXISTS (TABLE dead)
+    DELETE FROM @schema@.parked WHERE id = $1 AND EXISTS (TABLE dead) RETURNING seq
 ), released AS (
     UPDATE @schema@.hold SET attempts = 0, last_error = NULL, retry_at = now() WHERE strand = (SELECT strand FROM dead WHERE blocks)
 ), dropped AS (
     DELETE FROM @schema@.hold WHERE strand = (SELECT strand FROM dead WHERE NOT blocks)
 ), blocking AS (
-    INSERT INTO @schema@.done (id, outcome, attempts, last_error) SELECT $1, 'DISCARDED', attempts, last_error FROM dead RETURNING 1
+    INSERT INTO @schema@.done (id, seq, strand, outcome, attempts, last_error)
+    SELECT $1, seq, strand, 'DISCARDED', attempts, last_error FROM dead, unparked RETURNING 1
 ), skipped AS (
     UPDATE @schema@.done SET outcome = 'DISCARDED', done_at = now() WHERE id = $1 AND outcome = 'DEAD' RETURNING 1
 )
 SELECT EXISTS (TABLE blocking) OR EXISTS (TABLE skipped)`
 
 // Discard gives up on a DEAD message, and lets its key go on. The content is kept.
-func (o *Operator) Discard(ctx context.Context, id string) error { return o.act(ctx, discardSQL, id) }
+func (o *Operator) Discard(ctx context.Context, id string) error {
+	return o.act(ctx, discardSQL, "DEAD", id)
+}
 
-func (o *Operator) act(ctx context.Context, sql, id string) error {
-	var uuid pgtype.UUID
+// The row's lock decides between this and a relay that finds the message due.
+const cancelSQL = `
+WITH cancelled AS (DELETE FROM @schema@.scheduled WHERE id = $1 RETURNING id, seq, strand), marked AS (
+    INSERT INTO @schema@.done (id, seq, strand, outcome, attempts) SELECT id, seq, strand, 'DISCARDED', 0 FROM cancelled RETURNING 1
+)
+SELECT EXISTS (TABLE marked)`
+
+// Cancel discards a delayed message that is not due yet.
+func (o *Operator) Cancel(ctx context.Context, id string) error {
+	return o.act(ctx, cancelSQL, "SCHEDULED", id)
+}
+
+func parseID(id string) (uuid pgtype.UUID, err error) {
 	if uuid.Scan(id) != nil {
-		return fmt.Errorf("%q is not a message id", id)
+		return uuid, fmt.Errorf("%w: %q is not a message id", ErrInvalid, id)
 	}
+	return uuid, nil
+}
+
+func (o *Operator) act(ctx context.Context, sql, status, id string) error {
+	uuid, err := parseID(id)
+	if err != nil {
+		return err
+	}
+	return o.change(ctx, fmt.Errorf("%w: no %s message has the id %s", ErrNotFound, status, id), sql, uuid)
+}
+
+// change runs a statement that says whether it found its object.
+func (o *Operator) change(ctx context.Context, missing error, sql string, args ...any) error {
 	var found bool
-	err := o.db.transact(ctx, func(_ context.Context, tx *transaction) error {
-		// Unlike a turn, an operator's decision would not be repeated after a crash.
-		tx.queue(`SET LOCAL synchronous_commit = on`)
+	err := o.db.decide(ctx, func(_ context.Context, tx *transaction) error {
 		tx.queue(lockParkingSQL)
-		tx.queue(sql, uuid).QueryRow(func(row pgx.Row) error { return row.Scan(&found) })
+		tx.queue(sql, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&found) })
 		return nil
 	})
 	if err == nil && !found {
-		return fmt.Errorf("%s: %w", id, ErrNotDead)
+		return missing
 	}
 	return err
 }

@@ -3,13 +3,13 @@ package relay
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// ErrNoTransaction is the answer to an action on a half transaction that does not exist.
-var ErrNoTransaction = errors.New("this producer group has no half transaction with this id")
+var errNoTransaction = fmt.Errorf("%w: the producer group has no half transaction with this id", ErrNotFound)
 
 // HalfTransaction is a row of the view half_status.
 type HalfTransaction struct {
@@ -67,7 +67,7 @@ func (o *Operator) HalfHistory(ctx context.Context, group, transactionID string)
 		return HalfHistory{}, err
 	}
 	if len(found) == 0 {
-		return HalfHistory{}, ErrNoTransaction
+		return HalfHistory{}, errNoTransaction
 	}
 	timeline, err := list[TimelineStep](ctx, o.db, halfTimelineSQL, group, transactionID)
 	return HalfHistory{found[0], timeline}, err
@@ -91,7 +91,7 @@ WHERE (producer_group, transaction_id) = ($1, $2)`
 func (o *Operator) decideHalf(ctx context.Context, group, transactionID, decision string) error {
 	_, err := queryValue[string](ctx, o.db, decideHalfSQL, group, transactionID, decision)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return ErrNoTransaction
+		return errNoTransaction
 	}
 	return err
 }

@@ -10,6 +10,10 @@ import (
 const (
 	shortestPoll = time.Millisecond
 	longestPoll  = 50 * time.Millisecond
+	// Under heavy traffic a longer pause gathers larger batches, which leaves the database to
+	// the application. It grows by shortestPoll for each 500 messages a second past 500.
+	busiestPoll = 10 * time.Millisecond
+	ratePerStep = 500
 )
 
 // poller lets one idle worker at a time look for work: often just after traffic, seldom in silence.
@@ -17,15 +21,24 @@ type poller struct {
 	token chan struct{}
 	// lastWork is in Unix nanoseconds.
 	lastWork atomic.Int64
+	// rate is the number of messages in the last whole second, and counted that in this one.
+	rate, counted atomic.Int64
 	// busyLanes has a bit for each lane that a worker of this relay holds.
 	busyLanes atomic.Uint32
 }
 
-func (p *poller) sawWork() { p.lastWork.Store(time.Now().UnixNano()) }
+func (p *poller) sawWork(messages int) {
+	now := time.Now()
+	if elapsed := now.Unix() - p.lastWork.Swap(now.UnixNano())/1e9; elapsed > 0 {
+		p.rate.Store(p.counted.Swap(0) / elapsed)
+	}
+	p.counted.Add(int64(messages))
+}
 
 func (p *poller) pause() time.Duration {
 	silence := time.Since(time.Unix(0, p.lastWork.Load()))
-	return min(max(silence/32, shortestPoll), longestPoll)
+	gathering := min(time.Duration(p.rate.Load()/ratePerStep)*shortestPoll, busiestPoll)
+	return min(max(silence/32, gathering, shortestPoll), longestPoll)
 }
 
 // holding marks lanes as busy until release is called.
@@ -38,13 +51,15 @@ func (p *poller) holding(lanes []int16) (release func()) {
 	return func() { p.busyLanes.And(^bits) }
 }
 
+const waitingLanesSQL = `SELECT @schema@.waiting_lanes()`
+
 // waitingLanes lists the lanes with pending rows, longest wait first. It takes no lock, so an
 // idle relay writes nothing.
 func (r *Relay) waitingLanes(ctx context.Context) ([]int16, error) {
 	if !r.active() {
 		return nil, nil
 	}
-	lanes, err := queryValue[[]int16](ctx, r.db, `SELECT @schema@.waiting_lanes()`)
+	lanes, err := queryValue[[]int16](ctx, r.db, waitingLanesSQL)
 	busy := r.poller.busyLanes.Load()
 	return slices.DeleteFunc(lanes, func(lane int16) bool { return busy&(1<<lane) != 0 }), err
 }

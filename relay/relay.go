@@ -77,7 +77,8 @@ func New(config Config) (*Relay, error) {
 	if r.routes, err = compileRoutes(config.Routes, r.outlets); err != nil {
 		return nil, err
 	}
-	r.db, err = newDatabase(config.DatabaseURL, config.Schema, config.Workers+len(config.Sinks), config.TurnTimeout)
+	r.db, err = newDatabase(config.DatabaseURL, config.Schema, config.Workers+len(config.Sinks), config.TurnTimeout,
+		waitingLanesSQL, claimLanesSQL, readLanesSQL, fmt.Sprintf(finishSQL, "pending"))
 	return r, err
 }
 
@@ -118,7 +119,13 @@ func (r *Relay) Run(ctx context.Context) error {
 
 // active reports that this relay may publish and has somewhere to publish to.
 func (r *Relay) active() bool {
-	return r.standing.Load().live && r.outletsUp() > 0
+	now := r.standing.Load()
+	for _, out := range r.outlets {
+		if out.failure() == nil && now.pauseOf("", out) == nil {
+			return now.live
+		}
+	}
+	return false
 }
 
 func (r *Relay) outletsUp() (count int) {

@@ -19,8 +19,8 @@ WITH due AS (
         SELECT ctid FROM @schema@.scheduled WHERE deliver_at <= statement_timestamp() ORDER BY deliver_at, seq LIMIT $1))
     RETURNING *
 )
-INSERT INTO @schema@.pending (id, size, lane, strand)
-SELECT id, size, @schema@.lane_of(strand), strand FROM due ORDER BY deliver_at, seq`
+INSERT INTO @schema@.pending (id, size, lane, strand, topic)
+SELECT id, size, @schema@.lane_of(strand), strand, topic FROM due ORDER BY deliver_at, seq`
 )
 
 // keepSchedule gives delayed messages their place in pending as they fall due.
@@ -37,7 +37,7 @@ func (r *Relay) keepSchedule(ctx context.Context) {
 				tx.queue(moveDueSQL, maxTurnRows)
 				return nil
 			})
-			r.poller.sawWork()
+			r.poller.sawWork(0)
 		}
 		trouble.failed(ctx, err)
 	}

@@ -1,7 +1,7 @@
 package relay
 
 import (
-	"bytes"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -18,8 +18,8 @@ const lockParkingSQL = `SELECT pg_advisory_xact_lock('@schema@.hold'::regclass::
 const (
 	removePendingSQL = `DELETE FROM @schema@.pending WHERE ctid = ANY ($1::tid[])`
 	parkSQL          = `
-INSERT INTO @schema@.parked (seq, id, size, strand)
-SELECT seq, id, size, strand
+INSERT INTO @schema@.parked (seq, since, id, size, strand, topic)
+SELECT seq, since, id, size, strand, topic
 FROM unnest($1::tid[]) WITH ORDINALITY t (tid, place) JOIN @schema@.pending p ON p.ctid = t.tid
 ORDER BY place`
 )
@@ -35,17 +35,16 @@ ON CONFLICT (strand) DO NOTHING`
 
 // settleLanes queues the statements that end a lane turn.
 func (v verdict) settleLanes(tx *transaction) {
-	v.markDone(tx)
+	v.finish(tx, "pending")
 	if len(v.parked) > 0 {
 		tx.queue(lockParkingSQL)
 		tx.queue(addHoldsSQL, holdColumns(v.holds)...)
 		tx.queue(parkSQL, rowsOf(v.parked))
+		tx.queue(removePendingSQL, rowsOf(v.parked))
 	}
-	tx.queue(removePendingSQL, rowsOf(v.finished, v.parked))
 }
 
 const (
-	removeParkedSQL = `DELETE FROM @schema@.parked WHERE ctid = ANY ($1::tid[])`
 	// OFFSET 0 keeps the planner from reading all of parked into a hash.
 	dropEmptyHoldsSQL = `
 DELETE FROM @schema@.hold h WHERE strand = ANY ($1::bytea[])
@@ -57,7 +56,6 @@ FROM (` + holdRowsSQL + `) changed WHERE hold.strand = changed.strand`
 
 // settleHolds queues the statements that end a retry turn on the claimed strands.
 func (v verdict) settleHolds(tx *transaction, claimed [][]byte) {
-	v.markDone(tx)
 	// A strand that moved on without failing starts afresh, behind the holds that waited longer.
 	changed := map[strand]hold{}
 	for _, e := range v.finished {
@@ -67,54 +65,54 @@ func (v verdict) settleHolds(tx *transaction, claimed [][]byte) {
 		changed[h.head.strand] = h
 	}
 	tx.queue(lockParkingSQL)
-	tx.queue(removeParkedSQL, rowsOf(v.finished))
+	v.finish(tx, "parked")
 	tx.queue(dropEmptyHoldsSQL, claimed)
 	tx.queue(updateHoldsSQL, holdColumns(slices.Collect(maps.Values(changed)))...)
 }
 
-const markDoneSQL = `
-INSERT INTO @schema@.done (id, outcome, attempts, sink, last_error) SELECT unnest($1::uuid[]), $2, $3, $4, $5`
+// An entry whose message is gone has no outcome, and gets no row in done.
+const finishSQL = `
+WITH finished AS (DELETE FROM @schema@.%s WHERE ctid = ANY ($1::tid[]) RETURNING id, seq, strand)
+INSERT INTO @schema@.done (id, seq, strand, outcome, attempts, sink, last_error)
+SELECT id, seq, strand, $2, $3, $4, $5 FROM finished WHERE $2::text <> ''`
 
-// markDone uses one statement for all the entries that ended alike.
-func (v verdict) markDone(tx *transaction) {
+// finish moves the finished entries from their queue to done, with one statement for all that
+// ended alike.
+func (v verdict) finish(tx *transaction, queue string) {
 	type ending struct {
 		outcome   string
 		attempts  int
 		sink      string
 		lastError pgtype.Text
 	}
-	groups := map[ending]*[][16]byte{}
+	groups := map[ending]*[]pgtype.TID{}
 	var previous ending
-	var ids *[][16]byte
+	var rows *[]pgtype.TID
 	for _, e := range v.finished {
-		if e.topic == nil {
-			continue
+		var end ending
+		if e.topic != nil {
+			end = ending{outcome: "SENT", attempts: e.attempts + 1, sink: e.topic.outlet.name}
 		}
-		end := ending{outcome: "SENT", attempts: e.attempts + 1, sink: e.topic.outlet.name}
 		if e.result.Outcome == sinks.Rejected {
 			end.outcome, end.lastError = "DEAD", errorText(e.result.Err)
 		}
-		if end != previous {
+		if end != previous || rows == nil {
 			if previous = end; groups[end] == nil {
-				groups[end] = new([][16]byte)
+				groups[end] = new([]pgtype.TID)
 			}
-			ids = groups[end]
+			rows = groups[end]
 		}
-		*ids = append(*ids, e.id)
+		*rows = append(*rows, e.row)
 	}
-	for end, ids := range groups {
-		// Sorted ids touch each index page once.
-		slices.SortFunc(*ids, func(a, b [16]byte) int { return bytes.Compare(a[:], b[:]) })
-		tx.queue(markDoneSQL, *ids, end.outcome, end.attempts, end.sink, end.lastError)
+	for end, rows := range groups {
+		tx.queue(fmt.Sprintf(finishSQL, queue), *rows, end.outcome, end.attempts, end.sink, end.lastError)
 	}
 }
 
-func rowsOf(lists ...[]*entry) []pgtype.TID {
-	rows := make([]pgtype.TID, 0, len(lists[0]))
-	for _, entries := range lists {
-		for _, e := range entries {
-			rows = append(rows, e.row)
-		}
+func rowsOf(entries []*entry) []pgtype.TID {
+	rows := make([]pgtype.TID, len(entries))
+	for i, e := range entries {
+		rows[i] = e.row
 	}
 	return rows
 }

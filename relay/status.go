@@ -1,6 +1,12 @@
 package relay
 
-import "github.com/outboxrelay/outbox-relay/sinks"
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/outboxrelay/outbox-relay/sinks"
+)
 
 // Status is what a relay knows of itself, without asking the database.
 type Status struct {
@@ -32,4 +38,24 @@ func (r *Relay) Status() Status {
 		status.Sinks[name] = out.status()
 	}
 	return status
+}
+
+// SinkReport is what a relay tells operators of one sink, at each heartbeat.
+type SinkReport struct {
+	Name        string `json:"name"`
+	Destination string `json:"destination"`
+	// Error is why the sink is down, or empty.
+	Error string `json:"error"`
+	// Sent counts acknowledgements since the relay started.
+	Sent uint64 `json:"sent"`
+}
+
+func (r *Relay) sinkReports() string {
+	var reports []SinkReport
+	for _, name := range slices.Sorted(maps.Keys(r.outlets)) {
+		status := r.outlets[name].status()
+		reports = append(reports, SinkReport{name, r.outlets[name].sink.Destination(), errorText(status.Err).String, status.Results[sinks.Acked]})
+	}
+	text, _ := json.Marshal(reports) // texts and numbers always encode
+	return string(text)
 }

@@ -65,5 +65,5 @@ func TestDeadListRetryAndDiscard(t *testing.T) {
 	require.Equal(t, "[]\n", w.operate("dead", "list", "--json"))
 	output, exitCode := command(t, "dead", "retry", dead, "--database-url", w.URL(testkit.RelayRole))
 	require.Equal(t, 1, exitCode)
-	require.Contains(t, output, "no DEAD message has this id")
+	require.Contains(t, output, "no DEAD message has the id")
 }

@@ -23,6 +23,8 @@ func (s Subscription) kafka(ctx context.Context, hosts []string) error {
 	reader := kafka.NewReader(kafka.ReaderConfig{
 		Brokers: hosts, Topic: s.Topic, GroupID: s.Group, CommitInterval: time.Second, MaxWait: time.Second,
 		SessionTimeout: redelivery, HeartbeatInterval: time.Second, JoinGroupBackoff: 200 * time.Millisecond,
+		// A new cluster has no group coordinator at first, and the topic may come later.
+		MaxAttempts: 100, WatchPartitionChanges: true,
 	})
 	defer reader.Close()
 	for {

@@ -33,7 +33,8 @@ SELECT setval('@schema@.seq', greatest(
 WITH stranded AS (
     DELETE FROM @schema@.pending p USING @schema@.floor f WHERE p.seq <= f.seqs[p.lane + 1] RETURNING p.*
 )
-INSERT INTO @schema@.pending (id, size, lane, strand) SELECT id, size, lane, strand FROM stranded ORDER BY seq`
+INSERT INTO @schema@.pending (since, id, size, lane, strand, topic)
+SELECT since, id, size, lane, strand, topic FROM stranded ORDER BY seq`
 
 func repairNumbering(ctx context.Context, tx pgx.Tx, name Name) error {
 	broken, err := numberingBroken(ctx, tx, name)

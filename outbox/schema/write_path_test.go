@@ -166,7 +166,7 @@ func TestUnsentMessagesCannotBeChangedOrRemoved(t *testing.T) {
 	}
 
 	db.Exec(`WITH sent AS (DELETE FROM outbox.pending RETURNING id)
-		INSERT INTO outbox.done (id, attempts, outcome) SELECT id, 1, 'SENT' FROM sent`)
+		INSERT INTO outbox.done (id, seq, strand, attempts, outcome) SELECT id, 1, '', 1, 'SENT' FROM sent`)
 	db.Exec(`DELETE FROM outbox.message`)
 	require.Zero(t, testkit.Value[int](t, db.Owner, `SELECT count(*) FROM outbox.done`))
 }

@@ -112,7 +112,8 @@ func writeJSON[Body any](w http.ResponseWriter, status int, body Body) {
 var refusals = map[error]problem{
 	outbox.ErrInvalid:      {status: http.StatusBadRequest, Code: "invalid"},
 	outbox.ErrNotPrepared:  {status: http.StatusNotFound, Code: "not_found"},
-	relay.ErrNoTransaction: {status: http.StatusNotFound, Code: "not_found"},
+	relay.ErrInvalid:       {status: http.StatusBadRequest, Code: "invalid"},
+	relay.ErrNotFound:      {status: http.StatusNotFound, Code: "not_found"},
 	outbox.ErrDecided:      {status: http.StatusConflict, Code: "decided"},
 	outbox.ErrOtherContent: {status: http.StatusConflict, Code: "other_content"},
 }

@@ -30,5 +30,8 @@ CREATE TABLE @schema@.message (
     created_at timestamptz NOT NULL DEFAULT now(),
     -- These two are set on a half message that was committed.
     producer_group text,
-    transaction_id text
+    transaction_id text,
+    -- A replay is a copy. With keeps_id, consumers see the original's id on it.
+    replay_of  uuid,
+    keeps_id   boolean
 );

@@ -24,10 +24,12 @@ CREATE SEQUENCE @schema@.seq CACHE 1;
 -- The hot queue. Truncation is off because its lock would stall commits.
 CREATE TABLE @schema@.pending (
     seq    bigint NOT NULL DEFAULT nextval('@schema@.seq'),
+    since  timestamptz NOT NULL DEFAULT statement_timestamp(),
     id     uuid NOT NULL,
     size   integer NOT NULL,
     lane   smallint NOT NULL,
     strand bytea NOT NULL,
+    topic  text NOT NULL,
     PRIMARY KEY (lane, seq)
 ) WITH (
     autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000,
@@ -47,7 +49,8 @@ CREATE TABLE @schema@.scheduled (
     seq        bigint NOT NULL DEFAULT nextval('@schema@.seq'),
     id         uuid PRIMARY KEY,
     size       integer NOT NULL,
-    strand     bytea NOT NULL
+    strand     bytea NOT NULL,
+    topic      text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
 CREATE INDEX scheduled_due ON @schema@.scheduled (deliver_at, seq);
 
@@ -65,18 +68,25 @@ CREATE INDEX hold_due ON @schema@.hold (topic, retry_at) WHERE retry_at IS NOT N
 CREATE TABLE @schema@.parked (
     position bigint GENERATED ALWAYS AS IDENTITY,
     seq      bigint NOT NULL,
+    since    timestamptz NOT NULL,
     id       uuid PRIMARY KEY,
     size     integer NOT NULL,
-    strand   bytea NOT NULL
+    strand   bytea NOT NULL,
+    topic    text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.01);
 CREATE INDEX parked_order ON @schema@.parked (strand, position);
 
+-- A strand's messages were sent in the order of done_at, and then seq.
 CREATE TABLE @schema@.done (
     id         uuid PRIMARY KEY,
     done_at    timestamptz NOT NULL DEFAULT statement_timestamp(),
+    seq        bigint NOT NULL,
     attempts   integer NOT NULL,
+    strand     bytea NOT NULL,
     outcome    text NOT NULL,
     sink       text,
     last_error text
 );
 CREATE INDEX done_dead ON @schema@.done (id) WHERE outcome = 'DEAD';
+-- It finds recent rows at almost no cost to a turn.
+CREATE INDEX done_recent ON @schema@.done USING brin (done_at) WITH (autosummarize = on);

@@ -12,7 +12,25 @@ CREATE TABLE @schema@.relay (
     host        text NOT NULL,
     fingerprint text NOT NULL,
     since       timestamptz NOT NULL,
-    seen_at     timestamptz NOT NULL DEFAULT now()
+    seen_at     timestamptz NOT NULL DEFAULT now(),
+    -- Past this moment it counts as gone.
+    expires_at  timestamptz NOT NULL,
+    sinks       jsonb NOT NULL
+);
+
+CREATE TABLE @schema@.pause (
+    kind  text CHECK (kind IN ('topic', 'sink')),
+    name  text,
+    since timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (kind, name)
+);
+
+-- A relay takes a chore by moving busy_until, and keeps it by moving that on.
+CREATE TABLE @schema@.chore (
+    name       text PRIMARY KEY,
+    relay      text NOT NULL,
+    started_at timestamptz NOT NULL,
+    busy_until timestamptz NOT NULL
 );
 
 -- The lanes that have pending rows, longest wait first. Relays call this up to a thousand

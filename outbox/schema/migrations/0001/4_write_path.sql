@@ -14,33 +14,32 @@ END
 $$;
 
 -- A trigger, because a failed CHECK constraint would copy the payload into the server's log.
-CREATE FUNCTION @schema@.check_message() RETURNS trigger LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- Each transaction prepares anew every expression that it reaches, so these are kept small.
+CREATE FUNCTION @schema@.check_message() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    problem text := CASE
-        WHEN coalesce(octet_length(NEW.topic), 0) NOT BETWEEN 1 AND 255 THEN
-            format('the topic has %s bytes; the limit is 1 to 255', coalesce(octet_length(NEW.topic), 0))
-        WHEN octet_length(NEW.key) > 1024 THEN
-            format('the key has %s bytes; the limit is 1024', octet_length(NEW.key))
-        WHEN octet_length(NEW.payload) > @schema@.max_payload_bytes() THEN
-            format('the payload has %s bytes; the limit is %s, which set_max_payload_bytes() changes',
-                octet_length(NEW.payload), @schema@.max_payload_bytes())
-        WHEN NOT (isfinite(NEW.deliver_at) AND isfinite(NEW.created_at)) THEN
-            'deliver_at and created_at must be finite'
-        WHEN NEW.headers IS NULL OR NEW.headers = 'null' THEN
-            NULL
-        WHEN jsonb_typeof(NEW.headers) <> 'object' OR NEW.headers @? 'strict $.* ? (@.type() != "string")' THEN
-            'headers must be a flat JSON object of strings'
-        WHEN octet_length(NEW.headers::text) > 16384 THEN
-            format('the headers have %s bytes as JSON; the limit is 16384', octet_length(NEW.headers::text))
-        WHEN NEW.headers ?| '{outbox-id,outbox-key,outbox-tombstone}' THEN
-            'the headers outbox-id, outbox-key and outbox-tombstone are set by the relay'
-    END;
+    problem text;
 BEGIN
-    IF problem IS NOT NULL THEN
-        RAISE 'outbox: %', problem USING ERRCODE = 'check_violation';
+    IF coalesce(octet_length(NEW.topic), 0) NOT BETWEEN 1 AND 255 THEN
+        problem := format('the topic has %s bytes; the limit is 1 to 255', coalesce(octet_length(NEW.topic), 0));
+    ELSIF octet_length(NEW.key) > 1024 THEN
+        problem := format('the key has %s bytes; the limit is 1024', octet_length(NEW.key));
+    ELSIF octet_length(NEW.payload) > @schema@.max_payload_bytes() THEN
+        problem := format('the payload has %s bytes; the limit is %s, which set_max_payload_bytes() changes',
+            octet_length(NEW.payload), @schema@.max_payload_bytes());
+    ELSIF NOT (isfinite(NEW.deliver_at) AND isfinite(NEW.created_at)) THEN
+        problem := 'deliver_at and created_at must be finite';
+    ELSIF NEW.headers IS NULL OR NEW.headers = 'null' THEN
+        RETURN NEW;
+    ELSIF jsonb_typeof(NEW.headers) <> 'object' OR NEW.headers @? 'strict $.* ? (@.type() != "string")' THEN
+        problem := 'headers must be a flat JSON object of strings';
+    ELSIF octet_length(NEW.headers::text) > 16384 THEN
+        problem := format('the headers have %s bytes as JSON; the limit is 16384', octet_length(NEW.headers::text));
+    ELSIF NEW.headers ?| '{outbox-id,outbox-key,outbox-tombstone}' THEN
+        problem := 'the headers outbox-id, outbox-key and outbox-tombstone are set by the relay';
+    ELSE
+        RETURN NEW;
     END IF;
-    RETURN NEW;
+    RAISE 'outbox: %', problem USING ERRCODE = 'check_violation';
 END
 $$;
 CREATE TRIGGER check_message BEFORE INSERT ON @schema@.message
@@ -65,12 +64,13 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     strand bytea := @schema@.strand_of(NEW.topic, NEW.key, NEW.id);
     size integer := @schema@.size_of(NEW);
+    -- An assignment is cheaper than PERFORM.
+    durable text := @schema@.commit_durably();
 BEGIN
-    PERFORM @schema@.commit_durably();
     IF NEW.deliver_at > clock_timestamp() THEN
-        INSERT INTO @schema@.scheduled (deliver_at, id, size, strand) VALUES (NEW.deliver_at, NEW.id, size, strand);
+        INSERT INTO @schema@.scheduled (deliver_at, id, size, strand, topic) VALUES (NEW.deliver_at, NEW.id, size, strand, NEW.topic);
     ELSE
-        INSERT INTO @schema@.pending (id, size, lane, strand) VALUES (NEW.id, size, @schema@.lane_of(strand), strand);
+        INSERT INTO @schema@.pending (id, size, lane, strand, topic) VALUES (NEW.id, size, @schema@.lane_of(strand), strand, NEW.topic);
     END IF;
     RETURN NULL;
 END
@@ -146,3 +146,15 @@ CREATE FUNCTION @schema@.enqueue(
     headers jsonb DEFAULT NULL, deliver_at timestamptz DEFAULT NULL, id uuid DEFAULT NULL
 ) RETURNS uuid LANGUAGE sql
 RETURN @schema@.enqueue(topic, key, payload::text, headers, deliver_at, id);
+
+-- Copies get their own rows and numbers, so no broker takes them for retries.
+CREATE FUNCTION @schema@.replay_messages(ids uuid[], to_topic text, same_ids boolean) RETURNS bigint LANGUAGE sql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    WITH copies AS (
+        INSERT INTO @schema@.message (topic, key, payload, headers, replay_of, keeps_id)
+        SELECT coalesce(to_topic, topic), key, payload, headers, id, same_ids
+        FROM unnest(ids) WITH ORDINALITY wanted (id, place) JOIN @schema@.message USING (id) ORDER BY place
+        RETURNING 1
+    )
+    SELECT count(*) FROM copies
+$$;

@@ -92,6 +92,8 @@ CREATE TABLE @schema@.transaction_log (
     status         text NOT NULL CONSTRAINT status_is_processing_success_or_failed
         CHECK (status IN ('PROCESSING', 'SUCCESS', 'FAILED')),
     created_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- A fence is never cleaned up, since no one can know that its transaction will not come.
+    fence          boolean NOT NULL DEFAULT false,
     PRIMARY KEY (producer_group, transaction_id)
 );
 
@@ -116,7 +118,8 @@ CREATE FUNCTION @schema@.fence_transaction(producer_group text, transaction_id t
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET lock_timeout = '100ms' AS $$
 BEGIN
     PERFORM @schema@.commit_durably();
-    INSERT INTO @schema@.transaction_log (producer_group, transaction_id, status) VALUES ($1, $2, 'FAILED') ON CONFLICT DO NOTHING;
+    INSERT INTO @schema@.transaction_log (producer_group, transaction_id, status, fence) VALUES ($1, $2, 'FAILED', true)
+    ON CONFLICT DO NOTHING;
     RETURN (SELECT l.status FROM @schema@.transaction_log l WHERE (l.producer_group, l.transaction_id) = ($1, $2));
 EXCEPTION WHEN lock_not_available THEN
     RETURN 'PROCESSING';

@@ -26,12 +26,13 @@ BEGIN
     END IF;
     IF relay IS NOT NULL THEN
         EXECUTE format('
-            GRANT SELECT ON @schema@.schema_version, @schema@.message, @schema@.half_transaction TO %1$I;
+            GRANT SELECT ON @schema@.schema_version TO %1$I;
             GRANT SELECT, UPDATE ON @schema@.lane, @schema@.floor, @schema@.routing TO %1$I;
-            GRANT SELECT, INSERT, DELETE ON @schema@.pending, @schema@.parked, @schema@.half_check TO %1$I;
-            GRANT SELECT, DELETE ON @schema@.scheduled, @schema@.half_step TO %1$I;
-            GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.hold, @schema@.done, @schema@.relay TO %1$I;
-            GRANT EXECUTE ON FUNCTION @schema@.half_decide TO %1$I;
+            GRANT SELECT, DELETE ON @schema@.message, @schema@.scheduled, @schema@.half_transaction, @schema@.half_message,
+                @schema@.half_step, @schema@.half_answer, @schema@.transaction_log, @schema@.inbox TO %1$I;
+            GRANT SELECT, INSERT, DELETE ON @schema@.pending, @schema@.parked, @schema@.half_check, @schema@.pause TO %1$I;
+            GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.hold, @schema@.done, @schema@.relay, @schema@.chore TO %1$I;
+            GRANT EXECUTE ON FUNCTION @schema@.half_decide, @schema@.replay_messages TO %1$I;
             GRANT SELECT, USAGE ON SEQUENCE @schema@.seq TO %1$I',
             relay);
     END IF;
@@ -41,7 +42,7 @@ $$;
 -- These run with the owner's rights.
 REVOKE EXECUTE ON FUNCTION
     @schema@.enqueue(text, text, bytea, jsonb, timestamptz, uuid),
-    @schema@.check_message, @schema@.number_message, @schema@.forget_messages,
+    @schema@.number_message, @schema@.forget_messages, @schema@.replay_messages,
     @schema@.half_prepare(text, text, text, text, bytea, jsonb, timestamptz, uuid),
     @schema@.half_decide, @schema@.half_commit, @schema@.half_rollback, @schema@.half_timeline,
     @schema@.half_claim_checks, @schema@.half_record_answer, @schema@.half_record_silence,
