@@ -85,10 +85,31 @@ relay:
   # How long a stalled relay can keep its lanes. Half of it is the deadline for a publish.
   turn_timeout: 15s
 
+# One relay at a time does this. Unsent messages are never cleaned up.
+housekeeping:
+  # SENT, DISCARDED and ROLLED_BACK messages. 0 deletes them within about 10 s.
+  keep_sent: 7d
+  # Decided half transactions and the transaction log.
+  keep_logs: 30d
+  # Keep the inbox's marks longer than any message can be replayed.
+  keep_inbox: 14d
+
+  # Five cron fields, or six with seconds first, as in "0 0 2 * * ?". Sunday is 0.
+  # cleanup_schedule: "0 * * * *"
+  # time_zone: UTC
+
+  # The monitor reports what has waited over 5 minutes, and what is DEAD or UNRESOLVED.
+  # monitor_schedule: "* * * * *"
+  # It posts its report here too, signed as a check-back is.
+  # webhook:
+  #   url: ${ALERT_URL}
+  #   secret: ${ALERT_SECRET}
+
 http:
-  # /healthz, /readyz and /metrics. Without this key nothing listens.
+  # /healthz, /readyz and /metrics. Without this key nothing listens, and ":9464" is loopback.
+  # Kubernetes probes need 0.0.0.0:9464.
   listen: 127.0.0.1:9464
-  # Turns on the API under /v1, for callers that send it as a bearer token. At least 16 characters.
+  # Turns on the dashboard at / and the API under /v1. At least 16 characters.
   # token: ${OUTBOX_HTTP_TOKEN}
 
 log:

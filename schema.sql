@@ -711,7 +711,35 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY 1, 3
 $$;
 
+-- Messages that were written while number_message was disabled.
+CREATE VIEW outbox.stateless_message AS
+SELECT id FROM outbox.message m
+WHERE NOT EXISTS (SELECT FROM outbox.done WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.pending WHERE id = m.id)
+    AND NOT EXISTS (SELECT FROM outbox.parked WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.scheduled WHERE id = m.id);
+
+-- They go through scheduled, whose key stops a second caller, and which keeps any delay.
+CREATE FUNCTION outbox.queue_stateless_messages() RETURNS bigint LANGUAGE sql AS $$
+    WITH queued AS (
+        INSERT INTO outbox.scheduled (deliver_at, id, size, strand, topic)
+        SELECT greatest(deliver_at, now()), id, outbox.size_of(m), outbox.strand_of(topic, key, id), topic
+        FROM outbox.stateless_message JOIN outbox.message m USING (id) ORDER BY created_at, id
+        RETURNING 1
+    )
+    SELECT count(*) FROM queued
+$$;
+
 -- Privileges ----------------------------------------------------------------------------------
+
+CREATE FUNCTION outbox.relay_privileges() RETURNS TABLE (relation text, privilege text) LANGUAGE sql IMMUTABLE AS $$
+    SELECT relation, privilege FROM (VALUES
+        ('{SELECT}', '{schema_version,message_status,half_status,stateless_message}'),
+        ('{SELECT,USAGE}', '{seq}'),
+        ('{SELECT,UPDATE}', '{lane,floor,routing}'),
+        ('{SELECT,DELETE}', '{message,scheduled,half_transaction,half_message,half_step,half_answer,transaction_log,inbox}'),
+        ('{SELECT,INSERT,DELETE}', '{pending,parked,half_check,pause}'),
+        ('{SELECT,INSERT,UPDATE,DELETE}', '{hold,done,relay,chore}')
+    ) g (privileges, relations), unnest(relations::text[]) relation, unnest(privileges::text[]) privilege
+$$;
 
 -- Gives each role the least that it needs. Either may be left out.
 CREATE FUNCTION outbox.grant_access(application name DEFAULT NULL, relay name DEFAULT NULL)
@@ -738,16 +766,9 @@ BEGIN
             application);
     END IF;
     IF relay IS NOT NULL THEN
-        EXECUTE format('
-            GRANT SELECT ON outbox.schema_version TO %1$I;
-            GRANT SELECT, UPDATE ON outbox.lane, outbox.floor, outbox.routing TO %1$I;
-            GRANT SELECT, DELETE ON outbox.message, outbox.scheduled, outbox.half_transaction, outbox.half_message,
-                outbox.half_step, outbox.half_answer, outbox.transaction_log, outbox.inbox TO %1$I;
-            GRANT SELECT, INSERT, DELETE ON outbox.pending, outbox.parked, outbox.half_check, outbox.pause TO %1$I;
-            GRANT SELECT, INSERT, UPDATE, DELETE ON outbox.hold, outbox.done, outbox.relay, outbox.chore TO %1$I;
-            GRANT EXECUTE ON FUNCTION outbox.half_decide, outbox.replay_messages TO %1$I;
-            GRANT SELECT, USAGE ON SEQUENCE outbox.seq TO %1$I',
-            relay);
+        EXECUTE (SELECT string_agg(format('GRANT %s ON outbox.%I TO %I', p.privilege, p.relation, relay), '; ')
+            FROM outbox.relay_privileges() p);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION outbox.half_decide, outbox.replay_messages TO %I', relay);
     END IF;
 END
 $$;

@@ -33,6 +33,8 @@ var experiments = []experiment{
 	{"distance", (*lab).distance},
 	{"shapes", (*lab).shapes},
 	{"interfaces", (*lab).interfaces},
+	{"operations", (*lab).operations},
+	{"cleanup", (*lab).cleanup},
 }
 
 func main() {

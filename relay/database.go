@@ -97,10 +97,27 @@ func (t *transaction) flush(ctx context.Context) error {
 // transact commits along with whatever work leaves queued. Once it has a connection it runs to
 // its end or its timeout, whether or not ctx ends.
 func (d *database) transact(ctx context.Context, work func(context.Context, *transaction) error) error {
+	return d.within(ctx, d.settings, work)
+}
+
+// survey is transact for reading whole tables, which needs the plans that a turn must not have.
+func (d *database) survey(ctx context.Context, work func(context.Context, *transaction) error) error {
+	return d.within(ctx, fmt.Sprintf(`SELECT set_config('jit', 'off', true), set_config('statement_timeout', '%d', true)`, d.timeout.Milliseconds()), work)
+}
+
+func surveyValue[T any](ctx context.Context, d *database, sql string, args ...any) (value T, err error) {
+	err = d.survey(ctx, func(_ context.Context, tx *transaction) error {
+		tx.queue(sql, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&value) })
+		return nil
+	})
+	return value, err
+}
+
+func (d *database) within(ctx context.Context, settings string, work func(context.Context, *transaction) error) error {
 	return d.withConn(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
 		tx := &transaction{db: d, conn: conn, batch: &pgx.Batch{}}
 		tx.queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
-		tx.queue(d.settings)
+		tx.queue(settings)
 		if err := work(ctx, tx); err != nil {
 			return err // the pool closes a connection that is left in a transaction
 		}

@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 )
 
-const halfStepsPoll = 250 * time.Millisecond
+const halfStepsPoll = time.Second
 
 // HalfStep is a kind of event in the life of a half transaction.
 type HalfStep struct {

@@ -35,7 +35,8 @@ func TestHoldsAgainstAModel(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, engine.db.open(t.Context()))
 	defer engine.db.pool.Close()
-	require.NoError(t, newMember(engine).beat(t.Context()).err)
+	engine.standing.Store(new(newMember(engine).beat(t.Context())))
+	require.True(t, engine.standing.Load().live)
 
 	rapid.Check(t, func(t *rapid.T) {
 		db.Exec(`DELETE FROM outbox.message`)

@@ -25,7 +25,7 @@ type Operator struct{ db *database }
 
 // NewOperator connects at first use.
 func NewOperator(ctx context.Context, databaseURL string, name schema.Name) (*Operator, error) {
-	db, err := newDatabase(databaseURL, name, 2, time.Minute)
+	db, err := newDatabase(databaseURL, name, 2, 5*time.Minute)
 	if err != nil {
 		return nil, err
 	}
@@ -35,30 +35,32 @@ func NewOperator(ctx context.Context, databaseURL string, name schema.Name) (*Op
 // Close releases the connections.
 func (o *Operator) Close() { o.db.pool.Close() }
 
-// DeadMessage is a message that the broker refused for good.
-type DeadMessage struct {
+// StuckMessage is DEAD, or is RETRYING at the head of its key.
+type StuckMessage struct {
 	ID    string `json:"id"`
 	Topic string `json:"topic"`
 	// Key is nil when there is none.
-	Key   *string `json:"key"`
-	Error string  `json:"error"`
+	Key    *string `json:"key"`
+	Status string  `json:"status"`
+	Error  string  `json:"error"`
 	// Blocks counts the messages that wait behind it.
 	Blocks int `json:"blocks"`
 }
 
-const deadSQL = `
-SELECT id::text, topic, key, last_error, blocks FROM (
-    SELECT (SELECT id FROM @schema@.parked WHERE strand = h.strand ORDER BY position LIMIT 1) AS id, last_error,
+const stuckSQL = `
+SELECT id::text, topic, key, status, coalesce(last_error, ''), blocks FROM (
+    SELECT (SELECT id FROM @schema@.parked WHERE strand = h.strand ORDER BY position LIMIT 1) AS id,
+        CASE WHEN retry_at IS NULL THEN 'DEAD' ELSE 'RETRYING' END AS status, last_error,
         (SELECT count(*) - 1 FROM @schema@.parked WHERE strand = h.strand) AS blocks
-    FROM @schema@.hold h WHERE retry_at IS NULL
+    FROM (SELECT * FROM @schema@.hold WHERE retry_at IS NULL OR NOT $2 ORDER BY retry_at IS NOT NULL, attempts DESC, strand LIMIT $1) h
     UNION ALL
-    SELECT id, last_error, 0 FROM @schema@.done WHERE outcome = 'DEAD'
-) dead JOIN @schema@.message USING (id)
-ORDER BY created_at, id LIMIT $1`
+    (SELECT id, outcome, last_error, 0 FROM @schema@.done WHERE outcome = 'DEAD' ORDER BY id LIMIT $1)
+) stuck, LATERAL (SELECT topic, key, created_at FROM @schema@.message WHERE id = stuck.id OFFSET 0) m
+ORDER BY status, created_at, id LIMIT $1`
 
-// Dead lists the oldest DEAD messages.
-func (o *Operator) Dead(ctx context.Context, limit int) ([]DeadMessage, error) {
-	return list[DeadMessage](ctx, o.db, deadSQL, limit)
+// Dead lists DEAD messages.
+func (o *Operator) Dead(ctx context.Context, limit int) ([]StuckMessage, error) {
+	return list[StuckMessage](ctx, o.db, stuckSQL, limit, true)
 }
 
 // No turn claims a DEAD hold, so the parking lock is all that these statements need.

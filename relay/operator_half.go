@@ -27,14 +27,14 @@ type HalfTransaction struct {
 const halfColumns = `producer_group, transaction_id, status, created_at, checks, coalesce(last_error, '')`
 
 // Transactions that no relay has seen yet are still in half_step.
-const undecidedSQL = `
-SELECT ` + halfColumns + ` FROM (
+const undecidedRows = `(
     SELECT producer_group, transaction_id FROM @schema@.half_check
     UNION
     SELECT producer_group, transaction_id FROM @schema@.half_step WHERE step = 'prepared'
 ) open JOIN @schema@.half_status USING (producer_group, transaction_id)
-WHERE decided_at IS NULL AND $1 IN ('', producer_group)
-ORDER BY status = 'HALF', created_at LIMIT $2`
+WHERE decided_at IS NULL`
+
+const undecidedSQL = `SELECT ` + halfColumns + ` FROM ` + undecidedRows + ` AND $1 IN ('', producer_group) ORDER BY status = 'HALF', created_at LIMIT $2`
 
 // Undecided lists the half transactions of a group, or of all if it is empty: UNRESOLVED ones
 // first, and then the oldest.

@@ -10,6 +10,8 @@ import (
 const (
 	shortestPoll = time.Millisecond
 	longestPoll  = 50 * time.Millisecond
+	// An outbox that has been silent this long is polled half as often.
+	longSilence = time.Minute
 	// Under heavy traffic a longer pause gathers larger batches, which leaves the database to
 	// the application. It grows by shortestPoll for each 500 messages a second past 500.
 	busiestPoll = 10 * time.Millisecond
@@ -37,6 +39,9 @@ func (p *poller) sawWork(messages int) {
 
 func (p *poller) pause() time.Duration {
 	silence := time.Since(time.Unix(0, p.lastWork.Load()))
+	if silence > longSilence {
+		return 2 * longestPoll
+	}
 	gathering := min(time.Duration(p.rate.Load()/ratePerStep)*shortestPoll, busiestPoll)
 	return min(max(silence/32, gathering, shortestPoll), longestPoll)
 }

@@ -31,20 +31,23 @@ type Config struct {
 	// TurnTimeout is how long a relay may keep its locks, 15 s by default. Half of it is the
 	// deadline for a publish.
 	TurnTimeout time.Duration
+	// Housekeeping cleans up, and reports what is overdue.
+	Housekeeping Housekeeping
 	// Logger is silent by default.
 	Logger *zap.Logger
 }
 
 // Relay publishes one outbox.
 type Relay struct {
-	config    Config
-	log       *zap.Logger
-	db        *database
-	outlets   map[string]*outlet
-	routes    routeTable
-	poller    poller
-	floor     floorKeeper
-	halfSteps halfStepCounts
+	config       Config
+	log          *zap.Logger
+	db           *database
+	outlets      map[string]*outlet
+	routes       routeTable
+	poller       poller
+	floor        floorKeeper
+	halfSteps    halfStepCounts
+	housekeeping []chore
 	// standing is replaced at each heartbeat.
 	standing atomic.Pointer[standing]
 }
@@ -79,6 +82,9 @@ func New(config Config) (*Relay, error) {
 	}
 	r.db, err = newDatabase(config.DatabaseURL, config.Schema, config.Workers+len(config.Sinks), config.TurnTimeout,
 		waitingLanesSQL, claimLanesSQL, readLanesSQL, fmt.Sprintf(finishSQL, "pending"))
+	if err == nil {
+		r.housekeeping, err = r.chores()
+	}
 	return r, err
 }
 
@@ -108,6 +114,9 @@ func (r *Relay) Run(ctx context.Context) error {
 	duties.Go(func() { r.keepFloor(ctx) })
 	duties.Go(func() { r.keepSchedule(ctx) })
 	duties.Go(func() { r.followHalfSteps(ctx) })
+	for _, c := range r.housekeeping {
+		duties.Go(func() { r.keepDoing(ctx, c) })
+	}
 
 	me := newMember(r)
 	err := me.keepBeating(ctx)

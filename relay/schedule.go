@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-const schedulePoll = 200 * time.Millisecond
+const schedulePoll = 500 * time.Millisecond
 
 const (
-	anyDueSQL = `SELECT coalesce(min(deliver_at) <= now(), false) FROM @schema@.scheduled`
+	untilDueSQL = `SELECT least(min(deliver_at) - now(), $1::interval) FROM @schema@.scheduled`
 
 	// Two relays that each moved a part could swap the order of one key's messages.
 	lockScheduleSQL = `SELECT pg_advisory_xact_lock('@schema@.scheduled'::regclass::oid::integer, 0)`
@@ -26,18 +26,20 @@ SELECT id, size, @schema@.lane_of(strand), strand, topic FROM due ORDER BY deliv
 // keepSchedule gives delayed messages their place in pending as they fall due.
 func (r *Relay) keepSchedule(ctx context.Context) {
 	trouble := r.setbacksOf("schedule")
-	for due := false; due && ctx.Err() == nil || sleep(ctx, schedulePoll); {
-		if due = false; !r.active() {
+	for pause := schedulePoll; sleep(ctx, pause); {
+		if pause = schedulePoll; !r.active() {
 			continue
 		}
 		var err error
-		if due, err = queryValue[bool](ctx, r.db, anyDueSQL); due {
+		if pause, err = queryValue[time.Duration](ctx, r.db, untilDueSQL, schedulePoll); err == nil && pause <= 0 {
 			err = r.db.transact(ctx, func(_ context.Context, tx *transaction) error {
 				tx.queue(lockScheduleSQL)
 				tx.queue(moveDueSQL, maxTurnRows)
 				return nil
 			})
 			r.poller.sawWork(0)
+		} else {
+			pause = max(pause, busiestPoll) // so that messages which fall due close together move together
 		}
 		trouble.failed(ctx, err)
 	}

@@ -21,6 +21,13 @@ type Sink interface {
 	Close() error
 }
 
+// Inspector is a Sink that can tell a doctor about a topic.
+type Inspector interface {
+	// MaxMessageBytes is the broker's size limit. It creates nothing, and its error wraps
+	// ErrNoTopic or ErrTopicName where that is the cause.
+	MaxMessageBytes(ctx context.Context, topic string) (int, error)
+}
+
 // Headers that sinks add.
 const (
 	// HeaderID carries Message.ID on every broker.

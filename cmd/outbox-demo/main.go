@@ -18,7 +18,13 @@ func main() {
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
-		RunE:          func(cmd *cobra.Command, _ []string) error { return placeOrders(cmd.Context(), cmd.OutOrStdout()) },
+	}
+	serve := root.Flags().Bool("serve", false, "show the dashboard under live traffic with some failures")
+	root.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *serve {
+			return serveDashboard(cmd.Context(), cmd.OutOrStdout())
+		}
+		return placeOrders(cmd.Context(), cmd.OutOrStdout())
 	}
 	root.AddCommand(compareCommand(), produceCommand())
 	root.CompletionOptions.DisableDefaultCmd = true

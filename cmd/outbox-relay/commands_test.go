@@ -41,7 +41,7 @@ func TestMisplacedURLsAreNotEchoed(t *testing.T) {
 	const url = "postgres://user:hunter2@127.0.0.1:1/shop"
 	for _, args := range [][]string{{url}, {"migrate", url}, {"migrate", "--database-url", url}, {"dead", url}} {
 		output, exitCode := command(t, args...)
-		require.Equal(t, 1, exitCode, args)
+		require.NotZero(t, exitCode, args)
 		require.NotContains(t, output, "hunter2")
 	}
 }
@@ -53,10 +53,11 @@ func TestDeadListRetryAndDiscard(t *testing.T) {
 	dead := w.enqueue(key, strings.Repeat("x", 20_000))
 	w.enqueue(key, "behind")
 	w.AwaitStatuses(testkit.Statuses{"DEAD": 1, "BLOCKED": 1})
-	require.Regexp(t, dead+` +"`+w.topic+`" +"\\x1b\[2Jkey" +1 .*exceeds`, w.operate("dead", "list"))
+	require.Regexp(t, dead+` +"`+w.topic+`" +"\\x1b\[2Jkey" +DEAD +1 .*exceeds`, w.operate("dead", "list"))
 	require.Contains(t, w.operate("dead", "list", "--json"), `"key":"\u001b[2Jkey"`)
 
-	w.operate("dead", "retry", dead)
+	require.Contains(t, w.operate("dead", "discard", "--all", "--dry-run"), dead+`" would be discarded`)
+	w.operate("dead", "retry", "--all")
 	testkit.Await(t, 2, func() int {
 		return testkit.Value[int](t, w.App, `SELECT attempts FROM outbox.message_status WHERE id = $1`, dead)
 	})
@@ -64,6 +65,6 @@ func TestDeadListRetryAndDiscard(t *testing.T) {
 	w.AwaitStatuses(testkit.Statuses{"DISCARDED": 1, "SENT": 1})
 	require.Equal(t, "[]\n", w.operate("dead", "list", "--json"))
 	output, exitCode := command(t, "dead", "retry", dead, "--database-url", w.URL(testkit.RelayRole))
-	require.Equal(t, 1, exitCode)
+	require.Equal(t, 4, exitCode)
 	require.Contains(t, output, "no DEAD message has the id")
 }

@@ -4,54 +4,47 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"strconv"
+	"math"
 
 	"github.com/spf13/cobra"
 
-	"github.com/outboxrelay/outbox-relay/cmd/outbox-relay/internal/config"
 	"github.com/outboxrelay/outbox-relay/relay"
 )
 
 func deadCommand() *cobra.Command {
-	cmd := group("dead", "List, retry or discard messages that a broker refused for good", deadListCommand(),
-		deadActionCommand("retry", "Give DEAD messages another attempt", "will be tried again", (*relay.Operator).Retry),
-		deadActionCommand("discard", "Give up on DEAD messages, so that their keys go on", "is discarded", (*relay.Operator).Discard))
-	config.AddDatabaseFlags(cmd.PersistentFlags())
-	return cmd
+	return group("dead", "List, retry or discard messages that a broker refused for good", deadListCommand(),
+		deadActionCommand("retry", "Give DEAD messages another attempt", "queued again", (*relay.Operator).Retry),
+		deadActionCommand("discard", "Give up on DEAD messages, so that their keys go on", "discarded", (*relay.Operator).Discard))
 }
 
 func deadListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List DEAD messages, oldest first", Args: flagsOnly}
+	cmd := &cobra.Command{Use: "list", Short: "List DEAD messages", Args: flagsOnly}
 	limit := cmd.Flags().Uint32("limit", 100, "the most to list")
-	return report(cmd,
-		func(ctx context.Context, operator *relay.Operator, _ []string) ([]relay.DeadMessage, error) {
-			return operator.Dead(ctx, int(*limit))
-		},
-		func(out io.Writer, dead []relay.DeadMessage) {
-			fmt.Fprintln(out, "ID\tTOPIC\tKEY\tBLOCKS\tERROR")
-			for _, message := range dead {
-				key := "-"
-				if message.Key != nil {
-					key = strconv.Quote(*message.Key)
-				}
-				fmt.Fprintf(out, "%s\t%q\t%s\t%d\t%s\n", message.ID, message.Topic, key, message.Blocks, message.Error)
-			}
-		})
+	return report(cmd, func(ctx context.Context, c call) ([]relay.StuckMessage, error) { return c.Dead(ctx, int(*limit)) }, printStuck)
+}
+
+func printStuck(out io.Writer, stuck []relay.StuckMessage) {
+	fmt.Fprintln(out, "ID\tTOPIC\tKEY\tSTATUS\tBLOCKS\tERROR")
+	for _, message := range stuck {
+		fmt.Fprintf(out, "%s\t%q\t%s\t%s\t%d\t%s\n", message.ID, message.Topic, quoteKey(message.Key), message.Status, message.Blocks, message.Error)
+	}
 }
 
 func deadActionCommand(verb, short, done string, act func(*relay.Operator, context.Context, string) error) *cobra.Command {
-	return &cobra.Command{
-		Use:   verb + " ID...",
-		Short: short,
-		Args:  cobra.MinimumNArgs(1),
-		RunE: withOperator(func(cmd *cobra.Command, ids []string, operator *relay.Operator) error {
-			for _, id := range ids {
-				if err := act(operator, cmd.Context(), id); err != nil {
-					return err
-				}
-				fmt.Fprintln(cmd.OutOrStdout(), id, done)
-			}
-			return nil
-		}),
+	cmd := &cobra.Command{Use: verb + " {ID... | --all}", Short: short}
+	all := cmd.Flags().Bool("all", false, "every message that is DEAD now")
+	choose := func(ctx context.Context, c call) (ids []string, err error) {
+		if *all == (len(c.args) > 0) {
+			return nil, fmt.Errorf(`%w: give either ids or --all; "outbox-relay dead list" shows them`, relay.ErrInvalid)
+		}
+		if !*all {
+			return c.args, nil
+		}
+		dead, err := c.Dead(ctx, math.MaxInt32)
+		for _, message := range dead {
+			ids = append(ids, message.ID)
+		}
+		return ids, err
 	}
+	return forEach(cmd, done, choose, func(ctx context.Context, c call, id string) error { return act(c.Operator, ctx, id) })
 }

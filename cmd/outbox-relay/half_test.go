@@ -127,7 +127,7 @@ func TestConfiguredCheckBackAndTheHalfCommands(t *testing.T) {
 	require.Regexp(t, `(?s)prepared.*checked +UNKNOWN.*committed +operator.*sent`, w.operate("half", "show", "orders", "UNKNOWN"))
 	for id, want := range map[string]string{"COMMIT": "already COMMITTED", "mistyped": "no half transaction with this id"} {
 		output, exitCode := command(t, "half", "rollback", "orders", id, "--database-url", w.URL(testkit.RelayRole))
-		require.Equal(t, 1, exitCode)
+		require.NotZero(t, exitCode)
 		require.Contains(t, output, want)
 	}
 }

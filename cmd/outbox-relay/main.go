@@ -3,26 +3,57 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
+	_ "time/tzdata" // a bare image has no time zones
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
+
+	"github.com/outboxrelay/outbox-relay/relay"
 )
 
 func main() {
 	root := group("outbox-relay", "Publish a Postgres outbox to Kafka, NATS or RocketMQ",
-		runCommand(), migrateCommand(), schemaCommand(), deadCommand(), halfCommand())
+		runCommand(), migrateCommand(), schemaCommand(), statusCommand(), doctorCommand(), inspectCommand(), tailCommand(),
+		deadCommand(), halfCommand(), pauseCommand(), resumeCommand(), cancelCommand(), replayCommand(), eraseCommand(), cleanupCommand())
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w: %w; see %q", relay.ErrInvalid, err, cmd.CommandPath()+" --help")
+	})
 	root.SilenceUsage, root.SilenceErrors = true, true
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	// With the handlers gone, a second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "outbox-relay:", err)
-		os.Exit(1)
+		fmt.Fprintln(os.Stderr, "outbox-relay:", explain(err))
+		os.Exit(exitCode(err))
 	}
+}
+
+func exitCode(err error) int {
+	switch {
+	case errors.Is(err, relay.ErrInvalid):
+		return 2
+	case errors.Is(err, errProblems):
+		return 3
+	case errors.Is(err, relay.ErrNotFound):
+		return 4
+	}
+	return 1
+}
+
+// explain adds the next command where the server's own words do not suggest it.
+func explain(err error) error {
+	const undefinedTable, undefinedSchema, insufficientPrivilege = "42P01", "3F000", "42501"
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{undefinedTable, undefinedSchema, insufficientPrivilege}, failure.Code) {
+		return fmt.Errorf(`%w; "outbox-relay doctor" names the cure`, err)
+	}
+	return err
 }
 
 // group is a command that only holds others. Like flagsOnly, it never quotes a stray argument,
@@ -34,7 +65,7 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			return fmt.Errorf("unknown command; %q lists them", cmd.CommandPath()+" --help")
+			return fmt.Errorf("%w: unknown command; %q lists them", relay.ErrInvalid, cmd.CommandPath()+" --help")
 		},
 	}
 	cmd.AddCommand(commands...)
@@ -43,7 +74,17 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 
 func flagsOnly(cmd *cobra.Command, args []string) error {
 	if len(args) > 0 {
-		return fmt.Errorf("%s takes only flags; see %q", cmd.Name(), cmd.CommandPath()+" --help")
+		return fmt.Errorf("%w: %s takes only flags; see %q", relay.ErrInvalid, cmd.Name(), cmd.CommandPath()+" --help")
 	}
 	return nil
+}
+
+// counted makes a wrong number of arguments a mistake of usage.
+func counted(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := check(cmd, args); err != nil {
+			return fmt.Errorf("%w: %w; the form is %q", relay.ErrInvalid, err, cmd.UseLine())
+		}
+		return nil
+	}
 }

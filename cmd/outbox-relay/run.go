@@ -4,17 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
-	"net/http"
 	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/outboxrelay/outbox-relay/cmd/outbox-relay/internal/config"
-	"github.com/outboxrelay/outbox-relay/cmd/outbox-relay/internal/httpapi"
+	"github.com/outboxrelay/outbox-relay/cmd/outbox-relay/internal/tracing"
+	"github.com/outboxrelay/outbox-relay/internal/httpapi"
 	"github.com/outboxrelay/outbox-relay/relay"
 )
 
@@ -49,6 +47,12 @@ func run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	relayConfig.Logger = log
+	untraced := relayConfig.Sinks
+	var flush func()
+	if relayConfig.Sinks, flush, err = tracing.Wrap(cmd.Context(), untraced, log); err != nil {
+		return err
+	}
+	defer flush()
 	engine, err := relay.New(relayConfig)
 	if err != nil {
 		return err
@@ -62,18 +66,7 @@ func run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if settings.HTTP.Listen != "" {
-		operator, err := relay.NewOperator(ctx, settings.Database.URL, settings.Database.Schema)
-		if err != nil {
-			return err
-		}
-		defer operator.Close()
-		pool, err := pools.Get(ctx, "")
-		if err != nil {
-			return err
-		}
-		stopServing, err := serve(settings.HTTP.Listen, httpapi.Config{
-			Token: settings.HTTP.Token, Status: engine.Status, Operator: operator, Pool: pool, Schema: settings.Database.Schema, Logger: log,
-		})
+		stopServing, err := serve(ctx, settings, pools, httpapi.Config{Status: engine.Status, Sinks: untraced, Routes: relayConfig.Routes, Logger: log})
 		if err != nil {
 			return err
 		}
@@ -97,17 +90,19 @@ func newLogger(level string) (*zap.Logger, error) {
 	return settings.Build()
 }
 
-func serve(address string, api httpapi.Config) (stop func(), err error) {
-	handler, err := httpapi.New(api)
-	if err != nil {
+func serve(ctx context.Context, settings *config.Config, pools *config.Pools, api httpapi.Config) (stop func(), err error) {
+	api.Token, api.Schema = settings.HTTP.Token, settings.Database.Schema
+	if api.Pool, err = pools.Get(ctx, ""); err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("http: %w", err)
+	if api.Operator, err = relay.NewOperator(ctx, settings.Database.URL, api.Schema); err != nil {
+		return nil, err
 	}
-	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, ErrorLog: zap.NewStdLog(api.Logger)}
-	go func() { _ = server.Serve(listener) }() // it returns when shut down
-	api.Logger.Info("serving HTTP", zap.Stringer("address", listener.Addr()))
-	return func() { _ = server.Shutdown(context.Background()) }, nil // each request has a deadline
+	address, stopServing, err := httpapi.Serve(settings.HTTP.Listen, api)
+	if err != nil {
+		api.Operator.Close()
+		return nil, err
+	}
+	api.Logger.Info("serving HTTP", zap.String("address", address))
+	return func() { stopServing(); api.Operator.Close() }, nil
 }

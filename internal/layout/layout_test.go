@@ -23,14 +23,15 @@ func TestPackagesLinkOnlyWhatTheyMay(t *testing.T) {
 		return strings.Fields(strings.ReplaceAll(string(output), module, ""))
 	}
 	for pkg, allowed := range map[string]string{
-		"outbox":           pgx,
-		"outbox/schema":    pgx,
-		"sinks":            `$`,
-		"internal/history": `$`,
-		"relay":            pgx + `|sinks$|outbox/schema$|internal/(pgurl|errtext)$|go.uber.org/|github.com/gobwas/glob`,
-		"relay/checkback":  pgx + `|outbox$|outbox/schema$|internal/(webhook|errtext)$|go.uber.org/|github.com/standard-webhooks/`,
-		"sinks/kafka":      sink + `github.com/(segmentio/kafka-go|klauspost|pierrec|xdg-go)/?|golang.org/x/`,
-		"sinks/nats":       sink + `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
+		"outbox":             pgx,
+		"outbox/schema":      pgx,
+		"outbox/outboxtrace": pgx + `|outbox$|go.opentelemetry.io/otel/|github.com/cespare/xxhash`,
+		"sinks":              `$`,
+		"internal/history":   `$`,
+		"relay":              pgx + `|sinks$|outbox/schema$|internal/(pgurl|errtext)$|go.uber.org/|github.com/gobwas/glob|github.com/robfig/cron/`,
+		"relay/checkback":    pgx + `|outbox$|outbox/schema$|internal/(webhook|errtext)$|go.uber.org/|github.com/standard-webhooks/`,
+		"sinks/kafka":        sink + `github.com/(segmentio/kafka-go|klauspost|pierrec|xdg-go)/?|golang.org/x/`,
+		"sinks/nats":         sink + `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
 	} {
 		for _, dependency := range dependencies(pkg) {
 			assert.Regexp(t, regexp.MustCompile("^("+allowed+")"), dependency, pkg)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -110,4 +111,25 @@ func (s *Sink) create(ctx context.Context, topics []string) (map[string]error, e
 		return nil, err
 	}
 	return response.Errors, nil
+}
+
+// MaxMessageBytes implements sinks.Inspector.
+func (s *Sink) MaxMessageBytes(ctx context.Context, topic string) (int, error) {
+	layouts, err := s.metadata(ctx, []string{topic})
+	if err = cmp.Or(err, layouts[topic].err); err != nil {
+		return 0, err
+	}
+	client := kafkago.Client{Addr: s.address, Transport: s.transport}
+	response, err := client.DescribeConfigs(ctx, &kafkago.DescribeConfigsRequest{Resources: []kafkago.DescribeConfigRequestResource{
+		{ResourceType: kafkago.ResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"max.message.bytes"}},
+	}})
+	if err != nil {
+		return 0, err
+	}
+	for _, resource := range response.Resources {
+		if err = resource.Error; len(resource.ConfigEntries) > 0 {
+			return strconv.Atoi(resource.ConfigEntries[0].ConfigValue)
+		}
+	}
+	return 0, cmp.Or(err, errors.New("the broker did not tell the topic's max.message.bytes"))
 }

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -116,7 +117,7 @@ func (s *Sink) streamOf(ctx context.Context, conn *connection, subject string) (
 		conn.streams.markUnreachable()
 		return stream{}, nil
 	case !s.config.CreateStreams:
-		return stream{}, fmt.Errorf("no stream captures the subject; %w", sinks.ErrNoTopic)
+		return stream{}, errNoStream
 	default:
 		found, err = conn.js.CreateStream(ctx, jetstream.StreamConfig{
 			Name: streamName(subject), Subjects: []string{subject}, Replicas: s.config.Replicas,
@@ -128,6 +129,26 @@ func (s *Sink) streamOf(ctx context.Context, conn *connection, subject string) (
 	}
 	return conn.streams.add(found.CachedInfo().Config), nil
 }
+
+// MaxMessageBytes implements sinks.Inspector.
+func (s *Sink) MaxMessageBytes(ctx context.Context, subject string) (int, error) {
+	conn, err := s.connect(ctx)
+	if err = cmp.Or(checkSubject(subject), err); err != nil {
+		return 0, err
+	}
+	found, err := lookUp(ctx, conn.js, subject)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return 0, errNoStream
+	} else if err != nil {
+		return 0, err
+	}
+	if limit := int64(found.CachedInfo().Config.MaxMsgSize); limit > 0 {
+		return int(min(limit, conn.MaxPayload())), nil
+	}
+	return int(conn.MaxPayload()), nil
+}
+
+var errNoStream = fmt.Errorf("no stream captures the subject; %w", sinks.ErrNoTopic)
 
 func lookUp(ctx context.Context, js jetstream.JetStream, subject string) (jetstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)

@@ -47,9 +47,8 @@ func (s *Sink) queuesOf(ctx context.Context, topic string) ([]primitive.MessageQ
 	if time.Now().Before(known.expires) {
 		return known.queues, sinks.Result{}
 	}
-	if !topicName.MatchString(topic) || systemTopic.MatchString(topic) {
-		return nil, sinks.Result{Outcome: sinks.TopicUnavailable, Err: fmt.Errorf(
-			"a RocketMQ topic has up to 127 letters, digits and _-%%|, no dots, and no system topic's name; %w", sinks.ErrTopicName)}
+	if err := checkName(topic); err != nil {
+		return nil, sinks.Result{Outcome: sinks.TopicUnavailable, Err: err}
 	}
 	found, err := s.lookUp(ctx, topic)
 	if errors.Is(err, errNoTopic) && s.config.CreateTopics {
@@ -74,6 +73,23 @@ func (s *Sink) queuesOf(ctx context.Context, topic string) ([]primitive.MessageQ
 	defer s.mutex.Unlock()
 	s.routes[topic] = fresh
 	return fresh.queues, sinks.Result{}
+}
+
+func checkName(topic string) error {
+	if !topicName.MatchString(topic) || systemTopic.MatchString(topic) {
+		return fmt.Errorf("a RocketMQ topic has up to 127 letters, digits and _-%%|, no dots, and no system topic's name; %w", sinks.ErrTopicName)
+	}
+	return nil
+}
+
+// MaxMessageBytes implements sinks.Inspector, with the sink's own limit: a broker tells its
+// maxMessageSize only to an administrator.
+func (s *Sink) MaxMessageBytes(ctx context.Context, topic string) (int, error) {
+	err := checkName(topic)
+	if err == nil {
+		_, err = s.lookUp(ctx, topic)
+	}
+	return maxMessageBytes, err
 }
 
 func (s *Sink) expireRoute(topic string) {

@@ -3,6 +3,7 @@ package sinktest
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -44,6 +45,7 @@ func Run(t *testing.T, broker Broker) {
 		{"PartialFailure", partialFailure},
 		{"MissingTopicIsAnOutage", missingTopic},
 		{"StoppedBrokerIsAnOutage", stoppedBroker},
+		{"InspectorIfAny", inspector},
 		{"Deadline", deadline},
 		{"Close", closed},
 	} {
@@ -53,6 +55,20 @@ func Run(t *testing.T, broker Broker) {
 			s.open(broker.Hosts)
 			check.run(s)
 		})
+	}
+}
+
+func inspector(s *session) {
+	sink, can := s.sink.(sinks.Inspector)
+	if !can {
+		return
+	}
+	Deliver(s.T, s.sink, NewMessage(s.topic, "key", "the topic is known from here on"))
+	if limit, err := sink.MaxMessageBytes(s.Context(), s.topic); err != nil || limit < 256<<10 || limit > s.broker.OversizeBytes {
+		s.Errorf("the limit is %d, with the error %v", limit, err)
+	}
+	if _, err := sink.MaxMessageBytes(s.Context(), uniqueTopic()); !errors.Is(err, sinks.ErrNoTopic) {
+		s.Errorf("a missing topic gave %v", err)
 	}
 }
 

@@ -24,6 +24,8 @@ type Stage struct {
 	DatabaseURL string
 	Pool        *pgxpool.Pool
 	Broker      *testenv.NATS
+	Relay       *relay.Relay
+	Sinks       map[string]sinks.Sink
 	teardown    []func()
 }
 
@@ -51,13 +53,13 @@ func (s *Stage) Start(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	engine, err := relay.New(relay.Config{DatabaseURL: s.DatabaseURL, Sinks: map[string]sinks.Sink{"events": sink}})
-	if err != nil {
+	s.Sinks = map[string]sinks.Sink{"events": sink}
+	if s.Relay, err = relay.New(relay.Config{DatabaseURL: s.DatabaseURL, Sinks: s.Sinks}); err != nil {
 		return err
 	}
 	s.Go(ctx, func(ctx context.Context) {
 		defer sink.Close()
-		if err := engine.Run(ctx); err != nil {
+		if err := s.Relay.Run(ctx); err != nil {
 			fmt.Fprintln(out, "The relay failed:", err)
 		}
 	})

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -23,7 +24,8 @@ type Config struct {
 		Workers     int           `yaml:"workers"`
 		TurnTimeout time.Duration `yaml:"turn_timeout"`
 	} `yaml:"relay"`
-	HTTP struct {
+	Housekeeping Housekeeping `yaml:"housekeeping"`
+	HTTP         struct {
 		Listen string `yaml:"listen"`
 		Token  string `yaml:"token"`
 	} `yaml:"http"`
@@ -58,7 +60,13 @@ func (c *Config) RelayConfig() (relay.Config, error) {
 			Topics: route.Topics, Sink: route.Sink, Rename: relay.Rename(route.Rename), SkipDead: onDead == "skip",
 		})
 	}
+	if len(c.Sinks) == 0 {
+		return built, errors.New("there is no sink; give --sink, OUTBOX_SINK, or sinks in the file of --config")
+	}
 	var err error
+	if built.Housekeeping, err = c.Housekeeping.Build(); err != nil {
+		return built, err
+	}
 	built.Sinks, err = buildSinks(c.Sinks)
 	return built, err
 }

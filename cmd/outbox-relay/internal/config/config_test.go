@@ -150,6 +150,12 @@ func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 		group("checker: transaction_log, max_checks: -1"):                           "cannot be negative",
 		group("checker: http, url: 'http://h', secret: hunter2"):                    "at least 24 bytes in Base64",
 		group("checker: http, url: 'h?hunter2', secret: x"):                         "the URL must have the form",
+		minimal + "housekeeping: {keep_sent: week}":                                 "keep_sent is a duration",
+		minimal + "housekeeping: {time_zone: Mars/Base}":                            "time_zone",
+		minimal + "housekeeping: {cleanup_schedule: 'CRON_TZ=UTC'}":                 "a setting of its own",
+		minimal + "housekeeping: {cleanup_schedule: '0 0 30 2 *'}":                  "never comes",
+		minimal + "housekeeping: {monitor_schedule: '* *'}":                         "expected 5 to 6 fields",
+		minimal + "housekeeping: {webhook: {url: 'http://h/hunter2'}}":              "housekeeping.webhook: the secret",
 		minimal + "sinks: {}":                                                       `line 3: mapping key "sinks" already defined`,
 		minimal + "---\nlog: {}":                                                    "line 3: a second YAML document",
 		minimal + "log:\n\tlevel: info":                                             "line 4: found character that cannot stand here: a tab",
@@ -190,4 +196,16 @@ func TestSinkURLs(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	}
+}
+
+func TestHousekeepingSettings(t *testing.T) {
+	content := minimal + "http: {listen: ':9464'}\nhousekeeping: {keep_sent: 0, keep_inbox: 2d12h, cleanup_schedule: '0 0 2 * * ?', time_zone: Asia/Shanghai}"
+	require.NoError(t, start(t, content))
+	settings, err := load(t, content)
+	require.NoError(t, err)
+	require.Equal(t, "127.0.0.1:9464", settings.HTTP.Listen)
+	built, err := settings.Housekeeping.Build()
+	require.NoError(t, err)
+	require.Equal(t, relay.Retention{Sent: time.Nanosecond, Inbox: 60 * time.Hour}, built.Retention)
+	require.Equal(t, "Asia/Shanghai", built.Location.String())
 }

@@ -30,12 +30,17 @@ func AddDatabaseFlags(flags *pflag.FlagSet) {
 	flags.String("database-url", "", usage("database-url", "Postgres `URL`"))
 }
 
-// AddRunFlags adds the flags of the relay itself.
-func AddRunFlags(flags *pflag.FlagSet) {
+// AddSinkFlags adds the flags of a command that also reaches the broker.
+func AddSinkFlags(flags *pflag.FlagSet) {
 	AddDatabaseFlags(flags)
 	flags.String("sink", "", usage("sink", "broker `URL`: kafka://, nats:// or rocketmq://"))
+}
+
+// AddRunFlags adds the flags of the relay itself.
+func AddRunFlags(flags *pflag.FlagSet) {
+	AddSinkFlags(flags)
 	flags.Bool(createTopicsFlag, false, usage(createTopicsFlag, "create missing topics and streams"))
-	flags.String("http-listen", "", usage("http-listen", "`address` for probes, metrics and the API"))
+	flags.String("http-listen", "", usage("http-listen", "`address` for probes, metrics, the API and the dashboard"))
 	flags.String("log-level", "", usage("log-level", "debug, info, warn or error (default info)"))
 }
 
@@ -67,15 +72,15 @@ func Load(flags *pflag.FlagSet) (*Config, error) {
 	c.HTTP.Listen = cmp.Or(given("http-listen"), c.HTTP.Listen)
 	// A flag would show the token in the list of processes.
 	c.HTTP.Token = cmp.Or(os.Getenv("OUTBOX_HTTP_TOKEN"), c.HTTP.Token)
+	if strings.HasPrefix(c.HTTP.Listen, ":") {
+		c.HTTP.Listen = "127.0.0.1" + c.HTTP.Listen // every interface has to be asked for, as 0.0.0.0
+	}
 	c.Log.Level = cmp.Or(given("log-level"), c.Log.Level)
 	if err := c.overrideSinks(given("sink"), given(createTopicsFlag)); err != nil {
 		return nil, err
 	}
-	switch {
-	case flags.Lookup("database-url") != nil && c.Database.URL == "":
+	if flags.Lookup("database-url") != nil && c.Database.URL == "" {
 		return nil, errors.New("there is no database; give --database-url, OUTBOX_DATABASE_URL, or database.url in the file of --config")
-	case flags.Lookup("sink") != nil && len(c.Sinks) == 0:
-		return nil, errors.New("there is no sink; give --sink, OUTBOX_SINK, or sinks in the file of --config")
 	}
 	return c, nil
 }

@@ -46,3 +46,20 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WHERE (t.producer_group, t.transaction_id) = ($1, $2)
     ORDER BY 1, 3
 $$;
+
+-- Messages that were written while number_message was disabled.
+CREATE VIEW @schema@.stateless_message AS
+SELECT id FROM @schema@.message m
+WHERE NOT EXISTS (SELECT FROM @schema@.done WHERE id = m.id) AND NOT EXISTS (SELECT FROM @schema@.pending WHERE id = m.id)
+    AND NOT EXISTS (SELECT FROM @schema@.parked WHERE id = m.id) AND NOT EXISTS (SELECT FROM @schema@.scheduled WHERE id = m.id);
+
+-- They go through scheduled, whose key stops a second caller, and which keeps any delay.
+CREATE FUNCTION @schema@.queue_stateless_messages() RETURNS bigint LANGUAGE sql AS $$
+    WITH queued AS (
+        INSERT INTO @schema@.scheduled (deliver_at, id, size, strand, topic)
+        SELECT greatest(deliver_at, now()), id, @schema@.size_of(m), @schema@.strand_of(topic, key, id), topic
+        FROM @schema@.stateless_message JOIN @schema@.message m USING (id) ORDER BY created_at, id
+        RETURNING 1
+    )
+    SELECT count(*) FROM queued
+$$;

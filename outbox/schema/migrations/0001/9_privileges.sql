@@ -1,5 +1,16 @@
 -- Privileges ----------------------------------------------------------------------------------
 
+CREATE FUNCTION @schema@.relay_privileges() RETURNS TABLE (relation text, privilege text) LANGUAGE sql IMMUTABLE AS $$
+    SELECT relation, privilege FROM (VALUES
+        ('{SELECT}', '{schema_version,message_status,half_status,stateless_message}'),
+        ('{SELECT,USAGE}', '{seq}'),
+        ('{SELECT,UPDATE}', '{lane,floor,routing}'),
+        ('{SELECT,DELETE}', '{message,scheduled,half_transaction,half_message,half_step,half_answer,transaction_log,inbox}'),
+        ('{SELECT,INSERT,DELETE}', '{pending,parked,half_check,pause}'),
+        ('{SELECT,INSERT,UPDATE,DELETE}', '{hold,done,relay,chore}')
+    ) g (privileges, relations), unnest(relations::text[]) relation, unnest(privileges::text[]) privilege
+$$;
+
 -- Gives each role the least that it needs. Either may be left out.
 CREATE FUNCTION @schema@.grant_access(application name DEFAULT NULL, relay name DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql AS $$
@@ -25,16 +36,9 @@ BEGIN
             application);
     END IF;
     IF relay IS NOT NULL THEN
-        EXECUTE format('
-            GRANT SELECT ON @schema@.schema_version TO %1$I;
-            GRANT SELECT, UPDATE ON @schema@.lane, @schema@.floor, @schema@.routing TO %1$I;
-            GRANT SELECT, DELETE ON @schema@.message, @schema@.scheduled, @schema@.half_transaction, @schema@.half_message,
-                @schema@.half_step, @schema@.half_answer, @schema@.transaction_log, @schema@.inbox TO %1$I;
-            GRANT SELECT, INSERT, DELETE ON @schema@.pending, @schema@.parked, @schema@.half_check, @schema@.pause TO %1$I;
-            GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.hold, @schema@.done, @schema@.relay, @schema@.chore TO %1$I;
-            GRANT EXECUTE ON FUNCTION @schema@.half_decide, @schema@.replay_messages TO %1$I;
-            GRANT SELECT, USAGE ON SEQUENCE @schema@.seq TO %1$I',
-            relay);
+        EXECUTE (SELECT string_agg(format('GRANT %s ON @schema@.%I TO %I', p.privilege, p.relation, relay), '; ')
+            FROM @schema@.relay_privileges() p);
+        EXECUTE format('GRANT EXECUTE ON FUNCTION @schema@.half_decide, @schema@.replay_messages TO %I', relay);
     END IF;
 END
 $$;

@@ -3,9 +3,9 @@ info:
   title: outbox-relay
   version: "1"
   description: >
-    Half messages, for services whose business data is not in the outbox's Postgres. Prepare, run
-    the local transaction, then commit or roll back. Every request may be repeated. A body has at
-    most 16 MiB.
+    Half messages, for services whose business data is not in the outbox's Postgres, and the
+    operator's actions. Every request but a replay may be repeated. A body has at most 16 MiB.
+    The operator's answers have the fields that the matching command prints with --json.
 security:
   - token: []
 paths:
@@ -59,6 +59,91 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/History"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/status:
+    get:
+      operationId: status
+      summary: Read the backlog, held keys, relays and sinks
+      responses: &object
+        "200": {$ref: "#/components/responses/Object"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/history:
+    get:
+      operationId: history
+      summary: Read the last 30 minutes of throughput, backlog and lag
+      responses: &list
+        "200": {$ref: "#/components/responses/List"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/doctor:
+    get:
+      operationId: doctor
+      summary: Name what stands in delivery's way
+      responses: *list
+  /v1/inspect:
+    get:
+      operationId: inspect
+      summary: Read a message by id, or the messages of a topic and key
+      parameters:
+        - {name: id, in: query, schema: {type: string}}
+        - {name: topic, in: query, schema: {type: string}}
+        - {name: key, in: query, schema: {type: string}}
+      responses: *list
+  /v1/half/undecided:
+    get:
+      operationId: listUndecided
+      summary: List up to 100 undecided transactions
+      parameters:
+        - {name: producer_group, in: query, schema: {type: string}}
+      responses: *list
+  /v1/half/decide:
+    post:
+      operationId: decide
+      summary: Decide a transaction as an operator
+      requestBody: {$ref: "#/components/requestBodies/Decision"}
+      responses: *object
+  /v1/dead/retry:
+    post:
+      operationId: retry
+      summary: Give a DEAD message another attempt
+      requestBody: {$ref: "#/components/requestBodies/MessageID"}
+      responses: *object
+  /v1/dead/discard:
+    post:
+      operationId: discard
+      summary: Give up on a DEAD message
+      requestBody: {$ref: "#/components/requestBodies/MessageID"}
+      responses: *object
+  /v1/cancel:
+    post:
+      operationId: cancel
+      summary: Discard a delayed message
+      requestBody: {$ref: "#/components/requestBodies/MessageID"}
+      responses: *object
+  /v1/pause:
+    post:
+      operationId: pause
+      summary: Keep the messages of a topic or sink waiting
+      requestBody: {$ref: "#/components/requestBodies/Pause"}
+      responses: *object
+  /v1/resume:
+    post:
+      operationId: resume
+      summary: Lift a pause
+      requestBody: {$ref: "#/components/requestBodies/Pause"}
+      responses: *object
+  /v1/replay:
+    post:
+      operationId: replay
+      summary: Send SENT messages again
+      requestBody: {$ref: "#/components/requestBodies/Replay"}
+      responses: &count
+        "200": {$ref: "#/components/responses/Count"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/erase:
+    post:
+      operationId: erase
+      summary: Delete a message by id, or the messages of a key
+      requestBody: {$ref: "#/components/requestBodies/Erasure"}
+      responses: *count
 components:
   securitySchemes:
     token: {type: http, scheme: bearer}
@@ -74,7 +159,83 @@ components:
             properties:
               producer_group: {$ref: "#/components/schemas/Name"}
               transaction_id: {$ref: "#/components/schemas/Name"}
+    Decision:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [producer_group, transaction_id, decision]
+            properties:
+              producer_group: {$ref: "#/components/schemas/Name"}
+              transaction_id: {$ref: "#/components/schemas/Name"}
+              decision: {type: string, enum: [COMMIT, ROLLBACK]}
+    MessageID:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [id]
+            properties:
+              id: {type: string, format: uuid}
+    Pause:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [kind, name]
+            properties:
+              kind: {type: string, enum: [topic, sink]}
+              name: {type: string}
+    Replay:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [topic]
+            properties:
+              topic: {$ref: "#/components/schemas/Name"}
+              key: {type: string}
+              from: {type: string, format: date-time}
+              until: {type: string, format: date-time}
+              to_topic: {$ref: "#/components/schemas/Name"}
+              new_ids: {type: boolean}
+              dry_run: {type: boolean}
+    Erasure:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              id: {type: string, format: uuid}
+              key: {type: string}
+              topic: {$ref: "#/components/schemas/Name"}
+              dry_run: {type: boolean}
   responses:
+    Object:
+      description: The answer, which is empty after an action.
+      content:
+        application/json:
+          schema: {type: object}
+    List:
+      description: The answer.
+      content:
+        application/json:
+          schema: {type: array, items: {type: object}}
+    Count:
+      description: How many messages it concerned.
+      content:
+        application/json:
+          schema: {type: object, required: [messages], properties: {messages: {type: integer}}}
     Status:
       description: The step is stored durably.
       content:
@@ -93,7 +254,7 @@ components:
       description: >
         400 invalid; 401 unauthorized; 403 disabled, when no token is configured; 404 not_found;
         409 decided, or other_content for a prepare that differs from an earlier one; 413 too_large;
-        503 unavailable, after which the step may or may not be stored, so repeat it.
+        503 unavailable, after which the step may or may not be stored.
       content:
         application/json:
           schema:

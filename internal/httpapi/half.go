@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
 	"time"
 
@@ -58,6 +59,13 @@ func (l *messageList) UnmarshalJSON(text []byte) error {
 type halfAnswer struct {
 	Status string   `json:"status"`
 	IDs    []string `json:"ids,omitempty"`
+}
+
+func (a api) routeHalfMessages(mux *http.ServeMux) {
+	mux.Handle("POST /v1/half/prepare", post(a, shortTimeout, a.prepare))
+	mux.Handle("POST /v1/half/commit", post(a, shortTimeout, a.commit))
+	mux.Handle("POST /v1/half/rollback", post(a, shortTimeout, a.rollback))
+	mux.Handle("GET /v1/half/transaction", get(a, shortTimeout, a.halfHistory))
 }
 
 func (a api) producer(name halfName) *outbox.Producer {

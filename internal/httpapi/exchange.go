@@ -22,8 +22,10 @@ import (
 )
 
 const (
-	maxBodyBytes   = 16 << 20
-	requestTimeout = 15 * time.Second
+	maxBodyBytes = 16 << 20
+	shortTimeout = 15 * time.Second
+	// This is for requests that read whole tables.
+	longTimeout = 10 * time.Minute
 )
 
 // problem is the body of every failure.
@@ -54,9 +56,9 @@ func (a api) requireToken(next http.Handler) http.Handler {
 	})
 }
 
-func get[Answer any](a api, handle func(context.Context, url.Values) (Answer, error)) http.HandlerFunc {
+func get[Answer any](a api, timeout time.Duration, handle func(context.Context, url.Values) (Answer, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		ctx, cancel := context.WithTimeout(r.Context(), timeout)
 		defer cancel()
 		if answer, err := handle(ctx, r.URL.Query()); err != nil {
 			a.fail(w, err)
@@ -66,14 +68,14 @@ func get[Answer any](a api, handle func(context.Context, url.Values) (Answer, er
 	}
 }
 
-func post[Request, Answer any](a api, handle func(context.Context, Request) (Answer, error)) http.HandlerFunc {
+func post[Request, Answer any](a api, timeout time.Duration, handle func(context.Context, Request) (Answer, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request, err := readJSON[Request](http.MaxBytesReader(w, r.Body, maxBodyBytes))
 		if err != nil {
 			a.fail(w, err)
 			return
 		}
-		get(a, func(ctx context.Context, _ url.Values) (Answer, error) { return handle(ctx, request) })(w, r)
+		get(a, timeout, func(ctx context.Context, _ url.Values) (Answer, error) { return handle(ctx, request) })(w, r)
 	}
 }
 
@@ -105,6 +107,7 @@ func strictDecoder(text []byte) *json.Decoder {
 func writeJSON[Body any](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // a client that has left needs no answer
 }
@@ -129,9 +132,14 @@ func (a api) fail(w http.ResponseWriter, err error) {
 			}
 		}
 	}
+	// An operator's decision that came too late, and text that Postgres cannot hold.
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && !known {
+		answer, known = map[string]problem{"OX001": refusals[outbox.ErrDecided], "22021": refusals[outbox.ErrInvalid]}[failure.Code]
+		answer.Message = failure.Message
+	}
 	if !known {
 		a.Logger.Warn("a request failed", zap.Error(err))
-		answer = problem{http.StatusServiceUnavailable, "unavailable", "the database did not confirm this; repeat the request"}
+		answer = problem{http.StatusServiceUnavailable, "unavailable", "the database did not confirm this; the relay's log says why"}
 	}
 	writeJSON(w, answer.status, answer)
 }

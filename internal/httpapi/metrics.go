@@ -1,8 +1,10 @@
 package httpapi
 
 import (
+	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -21,9 +23,9 @@ var (
 	halfSteps  = prometheus.NewDesc("outbox_half_steps_total", "Steps of half transactions, with a check's answer or who decided.", []string{"step", "detail"}, nil)
 )
 
-func metricsHandler(status func() relay.Status) http.Handler {
+func (a api) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(statusCollector(status))
+	registry.MustRegister(statusCollector(a.Status), overviewCollector{a})
 	prometheus.WrapRegistererWithPrefix("outbox_", registry).MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
@@ -46,6 +48,47 @@ func statusCollector(status func() relay.Status) prometheus.CollectorFunc {
 			}
 		}
 	}
+}
+
+var (
+	oldestAge = prometheus.NewDesc("outbox_oldest_pending_age_seconds", "The longest wait of an unsent message that is due.", nil, nil)
+	messages  = prometheus.NewDesc("outbox_messages", "Unsent messages. Dead and overdue ones may also be pending or held.", []string{"state"}, nil)
+	heldKeys  = prometheus.NewDesc("outbox_held_keys", "Keys that wait behind a message that failed.", nil, nil)
+	halves    = prometheus.NewDesc("outbox_half_transactions", "Undecided half transactions, and those of them that are overdue or unresolved.", []string{"state"}, nil)
+	relays    = prometheus.NewDesc("outbox_relays", "Relays that are running.", nil, nil)
+	pauses    = prometheus.NewDesc("outbox_pauses", "Topics and sinks that are paused.", nil, nil)
+)
+
+// overviewCollector describes the whole outbox, so every relay gives the same figures.
+type overviewCollector struct{ api }
+
+// Describe sends nothing, which spares the start a visit to the database.
+func (overviewCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c overviewCollector) Collect(metrics chan<- prometheus.Metric) {
+	if c.Status().Database != nil {
+		return
+	}
+	// A scrape that times out would lose the other metrics too.
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	view, err := c.watch.overview(ctx)
+	if err != nil {
+		return
+	}
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	metrics <- prometheus.MustNewConstMetric(oldestAge, prometheus.GaugeValue, view.OldestSeconds)
+	for state, count := range map[string]int{"pending": view.Pending, "held": view.Held, "scheduled": view.Scheduled, "dead": view.Dead, "overdue": view.Overdue} {
+		gauge(messages, count, state)
+	}
+	for state, count := range map[string]int{"undecided": view.Half, "unresolved": view.Unresolved, "overdue": view.HalfOverdue} {
+		gauge(halves, count, state)
+	}
+	gauge(heldKeys, view.HeldKeys)
+	gauge(relays, len(view.Relays))
+	gauge(pauses, len(view.Paused))
 }
 
 func flag(desc *prometheus.Desc, set bool, labels ...string) prometheus.Metric {

@@ -1,17 +1,21 @@
-// Package httpapi serves the sidecar's probes, metrics and API.
+// Package httpapi serves the sidecar's probes, metrics, API and dashboard.
 package httpapi
 
 import (
+	"context"
 	_ "embed"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.uber.org/zap"
 
 	"github.com/outboxrelay/outbox-relay/outbox/schema"
 	"github.com/outboxrelay/outbox-relay/relay"
+	"github.com/outboxrelay/outbox-relay/sinks"
 )
 
 //go:embed openapi.yaml
@@ -25,25 +29,61 @@ type Config struct {
 	Token    string
 	Status   func() relay.Status
 	Operator *relay.Operator
+	// Sinks and Routes are for the doctor.
+	Sinks  map[string]sinks.Sink
+	Routes []relay.Route
 	// Pool reaches the outbox, for producers.
 	Pool   *pgxpool.Pool
 	Schema schema.Name
 	Logger *zap.Logger
 }
 
-type api struct{ Config }
+type api struct {
+	Config
+	watch *watch
+}
 
-// New returns the handler of every path.
-func New(config Config) (http.Handler, error) {
+// Serve listens until stop, which gives requests in flight some time to end. It returns the
+// address that it bound.
+func Serve(address string, config Config) (bound string, stop func(), err error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			cancel()
+		}
+	}()
+	handler, err := newHandler(ctx, config)
+	if err != nil {
+		return "", nil, err
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return "", nil, fmt.Errorf("http: %w", err)
+	}
+	server := &http.Server{
+		Handler: handler, ReadTimeout: 30 * time.Second, WriteTimeout: longTimeout + time.Minute,
+		ErrorLog: zap.NewStdLog(config.Logger), BaseContext: func(net.Listener) context.Context { return ctx },
+	}
+	go func() { _ = server.Serve(listener) }() // it returns when shut down
+	return listener.Addr().String(), func() {
+		defer cancel()
+		grace, cancelGrace := context.WithTimeout(ctx, 5*time.Second)
+		defer cancelGrace()
+		_ = server.Shutdown(grace) // what is left over is cancelled
+	}, nil
+}
+
+func newHandler(ctx context.Context, config Config) (http.Handler, error) {
 	if config.Token != "" && len(config.Token) < minTokenLength {
 		return nil, errors.New(`the HTTP token needs at least 16 characters; make one with "openssl rand -hex 16"`)
 	}
-	a := api{config}
+	a := api{config, &watch{operator: config.Operator}}
+	if config.Token != "" {
+		go a.watch.keepSampling(ctx)
+	}
 	guarded := http.NewServeMux()
-	guarded.Handle("POST /v1/half/prepare", post(a, a.prepare))
-	guarded.Handle("POST /v1/half/commit", post(a, a.commit))
-	guarded.Handle("POST /v1/half/rollback", post(a, a.rollback))
-	guarded.Handle("GET /v1/half/transaction", get(a, a.halfHistory))
+	a.routeHalfMessages(guarded)
+	a.routeOperations(guarded)
 	guarded.HandleFunc("GET /v1/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI) // a client that has left needs no answer
@@ -51,7 +91,8 @@ func New(config Config) (http.Handler, error) {
 
 	mux := http.NewServeMux()
 	mux.Handle("/v1/", a.requireToken(guarded))
-	mux.Handle("GET /metrics", metricsHandler(config.Status))
+	mux.Handle("GET /metrics", a.metricsHandler())
+	mux.Handle("GET /{$}", dashboard())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", a.ready)
 	return mux, nil

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/outboxrelay/outbox-relay/cmd/outbox-relay/internal/config"
+	"github.com/outboxrelay/outbox-relay/relay"
+)
+
+func inspectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inspect {ID | --topic TOPIC --key KEY}",
+		Short: "Show a message, or the messages of a key, with their timelines and what blocks them",
+		Args:  counted(cobra.MaximumNArgs(1)),
+	}
+	topic, key := cmd.Flags().String("topic", "", "the key's topic"), cmd.Flags().String("key", "", "the key")
+	since := cmd.Flags().Duration("since", time.Hour, "how far back to look for the key's finished messages")
+	return report(cmd, func(ctx context.Context, c call) ([]relay.Inspection, error) {
+		switch byKey := givenKey(cmd) != nil; {
+		case len(c.args) == 1 && !byKey && *topic == "":
+			found, err := c.Inspect(ctx, c.args[0])
+			return []relay.Inspection{found}, err
+		case len(c.args) == 0 && byKey && *topic != "":
+			return c.InspectKey(ctx, *topic, *key, *since)
+		}
+		return nil, fmt.Errorf("%w: give either an id, or --topic and --key", relay.ErrInvalid)
+	}, func(out io.Writer, found []relay.Inspection) {
+		for _, message := range found {
+			printMessage(out, message.MessageReport)
+			fmt.Fprintf(out, "headers %q, %d attempts\n", message.Headers, message.Attempts)
+			if message.Obstacle != "" {
+				fmt.Fprintf(out, "Not sent: %s.\n", message.Obstacle)
+			}
+			printTimeline(out, message.Timeline)
+			fmt.Fprintln(out)
+		}
+	})
+}
+
+func printMessage(out io.Writer, message relay.MessageReport) {
+	payload := "tombstone"
+	if message.PayloadBytes != nil {
+		payload = fmt.Sprintf("%d bytes %.200q", *message.PayloadBytes, message.Preview)
+	}
+	fmt.Fprintf(out, "%s  %s  topic %q  key %s  %s\n", message.ID, message.Status, message.Topic, quoteKey(message.Key), payload)
+}
+
+func tailCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "tail", Short: "Watch messages as they commit; it marks nothing", Args: flagsOnly}
+	config.AddDatabaseFlags(cmd.Flags())
+	topic, asJSON := cmd.Flags().String("topic", "", "only this topic"), cmd.Flags().Bool("json", false, "print a JSON object a line")
+	cmd.RunE = withOperator(func(ctx context.Context, c call) error {
+		return c.Tail(ctx, func(message relay.MessageReport) error {
+			switch {
+			case *topic != "" && message.Topic != *topic:
+			case *asJSON:
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(message)
+			default:
+				printMessage(cmd.OutOrStdout(), message)
+			}
+			return nil
+		})
+	})
+	return cmd
+}

@@ -1,0 +1,90 @@
+package relay
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+const day = 24 * time.Hour
+
+// Retention is how long finished things are kept. Zero takes the default; to keep nothing, give
+// a nanosecond.
+type Retention struct {
+	// Sent is for SENT, DISCARDED and ROLLED_BACK messages: 7 days.
+	Sent time.Duration
+	// Logs is for decided half transactions and the transaction log: 30 days.
+	Logs time.Duration
+	// Inbox is for a consumer's marks: 14 days, so that they outlast a replay.
+	Inbox time.Duration
+}
+
+// sweep is one kind of expired row. Its statement takes a stretch, an age and a limit.
+type sweep struct {
+	name, table string
+	age         time.Duration
+	// rows is a statement that lacks its DELETE or SELECT.
+	rows string
+}
+
+const expiredSentSQL = ` FROM @schema@.message WHERE id = ANY (ARRAY(
+    SELECT id FROM @schema@.done WHERE ` + inStretch + ` AND done_at < now() - $3::interval AND outcome <> 'DEAD' LIMIT $4))`
+
+func expired(name, table string, age time.Duration, condition string) sweep {
+	return sweep{name, table, age, ` FROM @schema@.` + table + ` WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM @schema@.` + table + ` r WHERE ` + inStretch + ` AND ` + condition + ` LIMIT $4))`}
+}
+
+func (r Retention) sweeps() []sweep {
+	const cutoff = ` < now() - $3::interval`
+	transaction := func(value string) string {
+		return `(SELECT ` + value + ` FROM @schema@.half_transaction t WHERE (t.producer_group, t.transaction_id) = (r.producer_group, r.transaction_id))`
+	}
+	sent, logs := cmp.Or(r.Sent, 7*day), cmp.Or(r.Logs, 30*day)
+	return []sweep{
+		{"sent messages", "done", sent, expiredSentSQL},
+		expired("rolled-back messages", "half_message", min(sent, logs), transaction("decided_at")+cutoff),
+		expired("check-back answers", "half_answer", logs, transaction("decided_at")+cutoff),
+		// What hangs on a transaction must be gone first, or nothing would ever date it.
+		expired("half transactions", "half_transaction", logs, `decided_at`+cutoff+`
+            AND NOT EXISTS (SELECT FROM @schema@.half_message m WHERE (m.producer_group, m.transaction_id) = (r.producer_group, r.transaction_id))
+            AND NOT EXISTS (SELECT FROM @schema@.half_answer a WHERE (a.producer_group, a.transaction_id) = (r.producer_group, r.transaction_id))`),
+		// A check-back would take a missing entry for a rollback.
+		expired("transaction log entries", "transaction_log", logs, `created_at`+cutoff+`
+            AND NOT fence AND status <> 'PROCESSING' AND `+transaction("state")+` IS DISTINCT FROM 'HALF'`),
+		expired("inbox marks", "inbox", cmp.Or(r.Inbox, 14*day), `processed_at`+cutoff),
+	}
+}
+
+// CleanUp deletes what has expired, and counts it by kind. It never touches an unsent message.
+// Relays do this by themselves; a database with only an inbox or a transaction log has none.
+func (o *Operator) CleanUp(ctx context.Context, retention Retention, bulk Bulk) (map[string]int, error) {
+	return o.sweep(ctx, retention.sweeps(), bulk)
+}
+
+func (o *Operator) sweep(ctx context.Context, sweeps []sweep, bulk Bulk) (map[string]int, error) {
+	counts := map[string]int{}
+	for _, s := range sweeps {
+		// Batches settle at 5 to 10 ms, with as long a rest after each.
+		size := newBatchSize(25 * time.Millisecond)
+		err := o.walk(ctx, s.table, bulk, func(from, to pgtype.TID) error {
+			for full := true; full; {
+				limit, start := pgtype.Int8{Int64: int64(max(size.rows(), 16)), Valid: !bulk.DryRun}, time.Now()
+				count, err := o.deleteOrCount(ctx, bulk.DryRun, s.rows, from, to, s.age, limit)
+				if err != nil {
+					return err
+				}
+				counts[s.name], full = counts[s.name]+count, limit.Valid && int64(count) == limit.Int64
+				size.adjust(time.Since(start), full)
+				sleep(ctx, time.Since(start))
+			}
+			return nil
+		})
+		if err != nil {
+			return counts, err
+		}
+	}
+	return counts, nil
+}
