@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -34,47 +34,54 @@ func (s Schema) EnqueueSQL(ctx context.Context, tx *sql.Tx, messages ...Message)
 	return s.enqueue(ctx, sqlQuerier(tx), messages)
 }
 
+// enqueue inserts directly, which costs the server less than a call of the SQL function does.
 func (s Schema) enqueue(ctx context.Context, query querier, messages []Message) ([]string, error) {
-	return callForEach(ctx, query, s.function("enqueue"), nil, messages)
+	if len(messages) == 0 {
+		return nil, nil
+	}
+	source, args, ids, err := sourceOf(messages)
+	if err != nil {
+		return nil, err
+	}
+	statement := "INSERT INTO " + s.qualify("message") + " (" + columns + ") SELECT " + columns + source
+	// Generated ids cannot repeat, and an insert that expects a conflict does more work.
+	if slices.ContainsFunc(messages, func(m Message) bool { return m.ID != "" }) {
+		statement += " ON CONFLICT DO NOTHING"
+	}
+	if _, err := query(ctx, statement, args); err != nil {
+		return nil, classify(err)
+	}
+	return ids, nil
 }
 
-func (s Schema) function(name string) string {
+func (s Schema) qualify(name string) string {
 	if s == "" {
 		s = defaultSchema
 	}
 	return pgx.Identifier{string(s), name}.Sanitize()
 }
 
-// callForEach calls a SQL function once per message, in one statement. Its arguments are the
-// leading texts and then the message's fields.
-func callForEach(ctx context.Context, query querier, function string, leading []string, messages []Message) ([]string, error) {
-	if len(messages) == 0 {
-		return nil, nil
-	}
-	rows := make([]row, len(messages))
+const columns = `topic, key, payload, headers, deliver_at, id`
+
+const (
+	oneRowSQL = ` FROM (SELECT $1::text, $2::text, $3::bytea, $4::text::jsonb, $5::timestamptz, $6::uuid) m (` + columns + `)`
+
+	manyRowsSQL = ` FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[]::jsonb[], $5::timestamptz[], $6::uuid[])
+    WITH ORDINALITY m (` + columns + `, position) ORDER BY position`
+)
+
+// sourceOf turns messages into a FROM clause with six arguments, and gives each an id.
+func sourceOf(messages []Message) (source string, args arguments, ids []string, err error) {
+	rows, ids := make([]row, len(messages)), make([]string, len(messages))
 	for i, message := range messages {
-		var err error
 		if rows[i], err = message.row(); err != nil {
-			return nil, refusal{fmt.Errorf("outbox: message %d: %w", i, err), ErrInvalid}
+			return "", nil, nil, refusal{fmt.Errorf("outbox: message %d: %w", i, err), ErrInvalid}
 		}
+		ids[i] = rows[i].id.String()
 	}
-	first := rows[0]
-	fields, args := oneRowSQL, arguments{first.topic, first.key, first.payload, first.headers, first.deliverAt, first.id}
 	if len(rows) > 1 {
-		fields, args = manyRowsSQL, columnsOf(rows)
+		return manyRowsSQL, columnsOf(rows), ids, nil
 	}
-	var parameters []string
-	for _, text := range leading {
-		args = append(args, text)
-		parameters = append(parameters, fmt.Sprintf("$%d::text", len(args)))
-	}
-	ids, err := query(ctx, "SELECT "+function+"("+strings.Join(append(parameters, fields), ", "), args)
-	return ids, classify(err)
+	only := rows[0]
+	return oneRowSQL, arguments{only.topic, only.key, only.payload, only.headers, only.deliverAt, only.id}, ids, nil
 }
-
-const oneRowSQL = `$1::text, $2::text, $3::bytea, $4::text::jsonb, $5::timestamptz, $6::uuid)::text`
-
-const manyRowsSQL = `topic, key, payload, headers::jsonb, deliver_at, id)::text
-FROM unnest($1::text[], $2::text[], $3::bytea[], $4::text[], $5::timestamptz[], $6::uuid[])
-    WITH ORDINALITY m (topic, key, payload, headers, deliver_at, id, position)
-ORDER BY position`

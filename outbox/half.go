@@ -85,7 +85,15 @@ func (p *Producer) Prepare(ctx context.Context, transactionID string, messages .
 	if len(messages) == 0 {
 		return nil, fmt.Errorf("%w: a half transaction needs at least one message", ErrInvalid)
 	}
-	return callForEach(ctx, p.query, p.Schema.function("half_prepare"), []string{p.group, transactionID}, messages)
+	source, args, ids, err := sourceOf(messages)
+	if err != nil {
+		return nil, err
+	}
+	call := "SELECT " + p.Schema.qualify("half_prepare") + "($7::text, $8::text, " + columns + ")::text"
+	if _, err := p.query(ctx, call+source, append(args, p.group, transactionID)); err != nil {
+		return nil, classify(err)
+	}
+	return ids, nil
 }
 
 // Commit publishes a transaction's messages. Repeating it is harmless.
@@ -121,6 +129,6 @@ func (p *Producer) LogSQL(ctx context.Context, tx *sql.Tx, transactionID string)
 }
 
 func (p *Producer) call(ctx context.Context, query querier, function, transactionID string) error {
-	_, err := query.call(ctx, p.Schema.function(function), p.group, transactionID)
+	_, err := query.call(ctx, p.Schema.qualify(function), p.group, transactionID)
 	return err
 }

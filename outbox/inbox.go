@@ -53,6 +53,6 @@ func (s Schema) ProcessOnceSQL(ctx context.Context, db *sql.DB, consumer, messag
 }
 
 func (s Schema) markProcessed(ctx context.Context, query querier, consumer, messageID string) (bool, error) {
-	first, err := query.call(ctx, s.function("mark_processed"), consumer, messageID)
+	first, err := query.call(ctx, s.qualify("mark_processed"), consumer, messageID)
 	return first == "true", err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
@@ -62,7 +63,10 @@ func (m Message) row() (row, error) {
 	case m.Payload == nil:
 		r.payload = []byte{}
 	}
-	if m.ID != "" && r.id.Scan(m.ID) != nil {
+	if m.ID == "" {
+		// Time-ordered, like the ids that the SQL functions make.
+		r.id = pgtype.UUID{Bytes: uuid.Must(uuid.NewV7()), Valid: true}
+	} else if r.id.Scan(m.ID) != nil {
 		return r, fmt.Errorf("the ID %q is not a UUID", m.ID)
 	}
 	if len(m.Headers) == 0 {

@@ -89,7 +89,7 @@ func (c *checkup) delivery(ctx context.Context) (err error) {
 	if c.view, err = c.Overview(ctx); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(c.view.Relays, func(r RelayReport) bool { return r.Live }) {
+	if !slices.ContainsFunc(c.view.Relays, func(r Heartbeat) bool { return r.Live }) {
 		c.add(Problem, "relays", "no relay is running", `start "outbox-relay run"`)
 	}
 	for _, relay := range c.view.Relays {

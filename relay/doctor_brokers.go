@@ -61,7 +61,9 @@ func (c *checkup) topic(ctx context.Context, topic string, to target) (maxBytes 
 	maxBytes, err := inspector.MaxMessageBytes(ctx, to.topic)
 	for _, kind := range []error{sinks.ErrNoTopic, sinks.ErrTopicName} {
 		if errors.Is(err, kind) {
-			c.add(Problem, "topic", fmt.Sprintf("the sink %q has no topic %q", to.outlet.name, to.topic), kind.Error())
+			// Until a relay has tried, the sink may yet create it.
+			tried := slices.ContainsFunc(c.view.Topics, func(backlog TopicBacklog) bool { return backlog.Topic == topic && backlog.Held > 0 })
+			c.add(map[bool]Severity{true: Problem, false: Warning}[tried], "topic", fmt.Sprintf("the sink %q has no topic %q", to.outlet.name, to.topic), kind.Error())
 			return 0, false
 		}
 	}

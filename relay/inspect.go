@@ -122,14 +122,14 @@ func (o *Operator) obstacleOf(ctx context.Context, message MessageReport) (strin
 }
 
 func (o *Operator) outageFor(ctx context.Context, message MessageReport) (string, error) {
-	var relays []RelayReport
+	var relays []Heartbeat
 	var paused []Pause
 	err := o.db.transact(ctx, func(_ context.Context, tx *transaction) error {
 		queueList(tx, &relays, relaysSQL)
 		queueList(tx, &paused, pausesSQL)
 		return nil
 	})
-	live := slices.IndexFunc(relays, func(r RelayReport) bool { return r.Live })
+	live := slices.IndexFunc(relays, func(r Heartbeat) bool { return r.Live })
 	switch {
 	case slices.Contains(paused, Pause{"topic", message.Topic}):
 		return "its topic is paused", err

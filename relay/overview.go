@@ -20,7 +20,7 @@ type Overview struct {
 	Trouble
 	// Stuck has DEAD messages first, and then those that head a held key.
 	Stuck  []StuckMessage `json:"stuck"`
-	Relays []RelayReport  `json:"relays"`
+	Relays []Heartbeat    `json:"relays"`
 	Paused []Pause        `json:"paused"`
 }
 
@@ -51,8 +51,8 @@ type Trouble struct {
 	HalfOverdue int `json:"half_overdue"`
 }
 
-// RelayReport is a running relay's latest heartbeat.
-type RelayReport struct {
+// Heartbeat is a running relay's latest heartbeat.
+type Heartbeat struct {
 	ID   string `json:"id"`
 	Host string `json:"host"`
 	// Live is false for a relay that stands by.

@@ -97,7 +97,7 @@ func (w *watch) keepSampling(ctx context.Context) {
 // sendRate sums over the relays, each between two of its own heartbeats.
 func sendRate(before, after relay.Overview) (rate float64) {
 	for _, now := range after.Relays {
-		i := slices.IndexFunc(before.Relays, func(r relay.RelayReport) bool { return r.ID == now.ID && r.SeenAt.Before(now.SeenAt) })
+		i := slices.IndexFunc(before.Relays, func(r relay.Heartbeat) bool { return r.ID == now.ID && r.SeenAt.Before(now.SeenAt) })
 		if i < 0 {
 			continue
 		}

@@ -14,7 +14,7 @@ import (
 func TestPackagesLinkOnlyWhatTheyMay(t *testing.T) {
 	const (
 		module = "github.com/outboxrelay/outbox-relay/"
-		pgx    = `github.com/jackc/|golang.org/x/`
+		pgx    = `github.com/jackc/|golang.org/x/|github.com/google/uuid$`
 		sink   = `sinks$|sinks/internal/|`
 	)
 	dependencies := func(pkg string) []string {

@@ -71,7 +71,7 @@ const pages = {
 
   async stuck() {
     const status = await api('status');
-    return [card(`${number(status.held_keys)} held keys, ${number(status.dead)} dead messages`,
+    return [card(`Held keys: ${number(status.held_keys)}. Dead messages: ${number(status.dead)}.`,
       table(['First message', 'Topic', 'Key', 'Status', 'Behind it', 'Why', ''], status.stuck.map(message => [
         link('inspect', {id: message.id}, code(`…${message.id.slice(-12)}`)), message.topic, keyLink(message), badge(message.status),
         number(message.blocks), message.error, messageButtons(message),
