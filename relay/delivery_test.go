@@ -193,3 +193,10 @@ func TestOutboxesInOneDatabaseAreIndependent(t *testing.T) {
 	require.Equal(t, []string{"other"}, w.payloads())
 	require.Equal(t, testkit.Statuses{"PENDING": 1}, w.Statuses())
 }
+
+func TestColumnsThatAreNotAnApplicationsCannotStopARelay(t *testing.T) {
+	w := newWorld(t)
+	w.Exec(`INSERT INTO outbox.message (topic, payload, keeps_id, transaction_id) VALUES ($1, 'p', true, 'stray')`, w.topic)
+	w.start(relay.Config{})
+	w.AwaitStatuses(testkit.Statuses{"SENT": 1})
+}

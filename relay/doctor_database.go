@@ -42,12 +42,12 @@ func (c *checkup) statelessMessages(ctx context.Context) error {
 }
 
 // Without pg_read_all_stats the start of another role's transaction is hidden, but not its age
-// in transactions. Standbys and slots hold back every database.
+// in transactions. Standbys and slots hold back every database, and autovacuum has no role.
 const vacuumBlockersSQL = `
 SELECT format('the backend %s of role %s has an old snapshot or transaction', pid, to_json(usename::text)),
     format('end its transaction, or run SELECT pg_terminate_backend(%s)', pid)
 FROM pg_stat_activity
-WHERE coalesce(datname, current_database()) = current_database() AND backend_type IS DISTINCT FROM 'autovacuum worker'
+WHERE coalesce(datname, current_database()) = current_database() AND usename IS NOT NULL
     AND coalesce(backend_xmin, backend_xid) IS NOT NULL
     AND coalesce(xact_start < now() - $1::interval, greatest(age(backend_xmin), age(backend_xid)) > $2)
 UNION ALL

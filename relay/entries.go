@@ -43,7 +43,7 @@ type topicInfo struct {
 }
 
 // entryColumns is what read expects, given queue rows q, their messages m, and a boolean held.
-const entryColumns = `q.tid, CASE WHEN m.keeps_id THEN m.replay_of ELSE q.id END, q.strand, q.seq, m.created_at, held, m.topic, m.key,
+const entryColumns = `q.tid, coalesce(CASE WHEN m.keeps_id THEN m.replay_of END, q.id), q.strand, q.seq, m.created_at, held, m.topic, m.key,
     CASE WHEN NOT held THEN m.payload END, CASE WHEN NOT held THEN m.headers::text END, m.producer_group, m.transaction_id`
 
 // turn is one batch of entries, in an order that keeps each strand's.

@@ -46,6 +46,11 @@ func (o *Operator) Pause(ctx context.Context, pause Pause) error {
 	if err != nil {
 		return err
 	}
+	// A relay has acted on one heartbeat's news by the time it sends the next.
+	return cmp.Or(o.awaitHeartbeats(ctx), o.awaitHeartbeats(ctx))
+}
+
+func (o *Operator) awaitHeartbeats(ctx context.Context) error {
 	since, err := queryValue[time.Time](ctx, o.db, `SELECT now()`)
 	for heard := false; err == nil && !heard && sleep(ctx, 50*time.Millisecond); {
 		heard, err = queryValue[bool](ctx, o.db, allHeardSQL, since)

@@ -125,7 +125,7 @@ function messageCard(message) {
 }
 
 function signIn(reason) {
-  return [card('Sign in', element('p', {}, reason), form([{name: 'token', type: 'password', placeholder: 'Token', required: true}], 'Sign in', ({token}) => {
+  return [card('Sign in', element('p', {}, reason), form([{name: 'token', type: 'password', placeholder: 'Token', pattern: '[ -~]+', required: true}], 'Sign in', ({token}) => {
     sessionStorage.token = token.trim();
     show();
   }))];
