@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/outboxrelay/outbox-relay/internal/testenv"
@@ -37,7 +38,8 @@ func (l *lab) operations(ctx context.Context) error {
 			}}
 		}
 		var trials []trial
-		for name, args := range map[string][]string{"status": {"status"}, "inspect by id": {"inspect", id}, "inspect by key": {"inspect", "--topic", "bench.0", "--key", "key-1"}} {
+		for _, args := range [][]string{{"status"}, {"inspect", id}, {"inspect", "--topic", "bench.0", "--key", "key-1"}} {
+			name := strings.Replace(strings.Join(args, " "), id, "ID", 1)
 			trials = append(trials, timed(name, func(ctx context.Context) error {
 				return exec.CommandContext(ctx, l.sidecar.Path, append(args, "--database-url", pending.db.url)...).Run()
 			}))

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -48,7 +49,7 @@ func newDatabase(url string, name schema.Name, connections int, timeout time.Dur
 		return nil, err
 	}
 	settings := fmt.Sprintf(settingsSQL, timeout.Milliseconds())
-	frequent = append(frequent, settings)
+	frequent = append(slices.Clip(frequent), settings)
 	config.MaxConns, config.MaxConnIdleTime = int32(connections), time.Minute
 	// A pool's ping would only add a round trip to work that is repeated anyway if it fails.
 	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }

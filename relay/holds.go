@@ -43,7 +43,7 @@ func (r *Relay) workHolds(ctx context.Context, out *outlet) {
 		if !trouble.failed(ctx, err) && !progressed {
 			// The sleep keeps a stream of messages for a dead key from causing a round each.
 			sleep(ctx, 10*time.Millisecond)
-			out.holdsDue.wait(ctx, holdsPoll)
+			out.holdsDue.wait(ctx, r.poller.relaxed(holdsPoll))
 		}
 	}
 }

@@ -37,13 +37,19 @@ func (p *poller) sawWork(messages int) {
 	p.counted.Add(int64(messages))
 }
 
-func (p *poller) pause() time.Duration {
-	silence := time.Since(time.Unix(0, p.lastWork.Load()))
-	if silence > longSilence {
-		return 2 * longestPoll
+func (p *poller) silence() time.Duration { return time.Since(time.Unix(0, p.lastWork.Load())) }
+
+// relaxed doubles a pause after a long silence.
+func (p *poller) relaxed(pause time.Duration) time.Duration {
+	if p.silence() > longSilence {
+		return 2 * pause
 	}
+	return pause
+}
+
+func (p *poller) pause() time.Duration {
 	gathering := min(time.Duration(p.rate.Load()/ratePerStep)*shortestPoll, busiestPoll)
-	return min(max(silence/32, gathering, shortestPoll), longestPoll)
+	return p.relaxed(min(max(p.silence()/32, gathering, shortestPoll), longestPoll))
 }
 
 // holding marks lanes as busy until release is called.

@@ -52,6 +52,12 @@ type Relay struct {
 	standing atomic.Pointer[standing]
 }
 
+// These are worth preparing. Each runs with its plan pinned, so a cached plan cannot go bad.
+var frequentStatements = []string{
+	waitingLanesSQL, claimLanesSQL, readLanesSQL, fmt.Sprintf(finishSQL, "pending"),
+	endOverdueSQL, stillUsableSQL, reportSQL, takeOverSQL, standingSQL, pausesSQL, forgetRelaysSQL,
+}
+
 // New checks the settings. It makes no connection.
 func New(config Config) (*Relay, error) {
 	config.Workers = cmp.Or(config.Workers, 2)
@@ -81,7 +87,7 @@ func New(config Config) (*Relay, error) {
 		return nil, err
 	}
 	r.db, err = newDatabase(config.DatabaseURL, config.Schema, config.Workers+len(config.Sinks), config.TurnTimeout,
-		waitingLanesSQL, claimLanesSQL, readLanesSQL, fmt.Sprintf(finishSQL, "pending"))
+		frequentStatements...)
 	if err == nil {
 		r.housekeeping, err = r.chores()
 	}
