@@ -124,7 +124,8 @@ func (d *database) holds(query string) func(context.Context) (bool, error) {
 func await(ctx context.Context, condition func(context.Context) (bool, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	for ; ; time.Sleep(20 * time.Millisecond) {
+	// Looking costs the database too, so a long wait looks less often, and ends up to 1% late.
+	for began := time.Now(); ; time.Sleep(max(20*time.Millisecond, time.Since(began)/100)) {
 		if held, err := condition(ctx); held || err != nil || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		}
