@@ -74,6 +74,7 @@ func TestTheDashboard(t *testing.T) {
 	b.click("Pause")
 	b.click("Resume")
 	b.click("Doctor")
+	b.click("Run the checks")
 	b.sees("is DEAD and blocks 1 more")
 	b.click("Held keys")
 	b.click(markup)

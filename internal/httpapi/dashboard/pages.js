@@ -106,7 +106,11 @@ const pages = {
     }
   },
 
-  async doctor() {
+  async doctor(query) {
+    if (!query.has('run')) {
+      return [card('Doctor', element('p', {}, 'It asks the brokers and reads every message\'s id, which takes seconds on a large outbox. ',
+        link('doctor', {run: 1}, 'Run the checks')))];
+    }
     const rows = (await api('doctor')).map(finding => [badge(finding.severity), finding.cause, finding.cure]);
     return [card('Findings', table(['Severity', 'Cause', 'Cure'], rows, 'Nothing is wrong.'))];
   },
