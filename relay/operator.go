@@ -52,13 +52,18 @@ SELECT id::text, topic, key, status, coalesce(last_error, ''), blocks FROM (
     SELECT (SELECT id FROM @schema@.parked WHERE strand = h.strand ORDER BY position LIMIT 1) AS id,
         CASE WHEN retry_at IS NULL THEN 'DEAD' ELSE 'RETRYING' END AS status, last_error,
         (SELECT count(*) - 1 FROM @schema@.parked WHERE strand = h.strand) AS blocks
-    FROM (SELECT * FROM @schema@.hold WHERE retry_at IS NULL OR NOT $2 ORDER BY retry_at IS NOT NULL, attempts DESC, strand LIMIT $1) h
+    FROM (
+        SELECT * FROM @schema@.hold WHERE retry_at IS NULL OR NOT $2
+        ORDER BY CASE WHEN retry_at IS NULL THEN (SELECT since FROM @schema@.parked WHERE strand = hold.strand ORDER BY position LIMIT 1) END,
+            attempts DESC, strand
+        LIMIT $1
+    ) h
     UNION ALL
     (SELECT id, outcome, last_error, 0 FROM @schema@.done WHERE outcome = 'DEAD' ORDER BY id LIMIT $1)
 ) stuck, LATERAL (SELECT topic, key, created_at FROM @schema@.message WHERE id = stuck.id OFFSET 0) m
 ORDER BY status, created_at, id LIMIT $1`
 
-// Dead lists DEAD messages.
+// Dead lists the oldest DEAD messages.
 func (o *Operator) Dead(ctx context.Context, limit int) ([]StuckMessage, error) {
 	return list[StuckMessage](ctx, o.db, stuckSQL, limit, true)
 }
