@@ -23,7 +23,7 @@ BEGIN
 END
 $$;
 
--- Written once. Each row has its state in exactly one of scheduled, pending, parked and done.
+-- Written once. Each row has its state in exactly one of scheduled, queue, parked and done.
 CREATE TABLE outbox.message (
     id         uuid PRIMARY KEY DEFAULT outbox.new_id(),
     topic      text NOT NULL,
@@ -40,7 +40,9 @@ CREATE TABLE outbox.message (
     keeps_id   boolean
 );
 
--- State ---------------------------------------------------------------------------------------
+-- The queue -----------------------------------------------------------------------------------
+-- Sending a message changes none of its rows. A lane's progress says which numbers are left,
+-- and a receipt covers a whole run of those that were sent.
 
 -- A strand is the unit of order: one (topic, key), or one message that has no key.
 CREATE FUNCTION outbox.strand_of(topic text, key text, id uuid) RETURNS bytea LANGUAGE sql STABLE
@@ -56,41 +58,124 @@ CREATE FUNCTION outbox.size_of(m outbox.message) RETURNS integer LANGUAGE sql IM
 RETURN octet_length(m.topic) + coalesce(octet_length(m.key), 0)
     + coalesce(octet_length(m.payload), 0) + coalesce(octet_length(m.headers::text), 0);
 
--- These rows are only ever locked, so the table cannot bloat.
-CREATE TABLE outbox.lane (lane smallint PRIMARY KEY);
-INSERT INTO outbox.lane SELECT generate_series(0, 15);
+-- Each lane has its own numbers. A sequence that was reset draws from lowest, well under those
+-- in use, so that no number comes twice. These rows are only ever locked, so they cannot bloat.
+CREATE TABLE outbox.lane (
+    lane    smallint PRIMARY KEY,
+    lowest  bigint NOT NULL,
+    numbers int8range NOT NULL
+);
+INSERT INTO outbox.lane
+SELECT n, n << 56, int8range((n << 56) + (1::bigint << 48), (n + 1) << 56) FROM generate_series(0::bigint, 15) n;
 
 -- With a cache, sessions would draw numbers out of order.
-CREATE SEQUENCE outbox.seq CACHE 1;
+DO $$
+DECLARE
+    l outbox.lane;
+    sequences text[];
+BEGIN
+    FOR l IN SELECT * FROM outbox.lane ORDER BY lane LOOP
+        EXECUTE format('CREATE SEQUENCE outbox.seq_%s MINVALUE %s CACHE 1', l.lane, l.lowest);
+        PERFORM setval('outbox.seq_' || l.lane, lower(l.numbers) - 1);
+        sequences := sequences || format('%L::regclass', 'outbox.seq_' || l.lane);
+    END LOOP;
+    EXECUTE format('CREATE FUNCTION outbox.sequence_of(lane smallint) RETURNS regclass LANGUAGE sql IMMUTABLE RETURN (ARRAY[%s])[lane + 1]',
+        array_to_string(sequences, ', '));
+END
+$$;
 
--- The hot queue. Truncation is off because its lock would stall commits.
-CREATE TABLE outbox.pending (
-    seq    bigint NOT NULL DEFAULT nextval('outbox.seq'),
+-- Call it only within an INSERT into queue, whose lock tells relays that a number may be out.
+CREATE FUNCTION outbox.draw_number(strand bytea) RETURNS bigint LANGUAGE sql
+RETURN nextval(outbox.sequence_of(outbox.lane_of(strand)));
+
+-- A row is pending, or was sent by a lane turn. Truncation is off because its lock would stall commits.
+CREATE TABLE outbox.queue (
+    seq    bigint PRIMARY KEY,
     since  timestamptz NOT NULL DEFAULT statement_timestamp(),
-    id     uuid NOT NULL,
+    id     uuid NOT NULL UNIQUE,
     size   integer NOT NULL,
-    lane   smallint NOT NULL,
+    -- Where the content was. It is a hint: a restore or VACUUM FULL moves rows.
+    place  tid NOT NULL,
     strand bytea NOT NULL,
-    topic  text NOT NULL,
-    PRIMARY KEY (lane, seq)
-) WITH (
-    autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000,
-    autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off
-);
+    topic  text NOT NULL
+) WITH (vacuum_truncate = off);
 
--- One row: no pending row has, or will have, a seq at or below seqs[lane + 1]. Each update
--- raises the key, so a backward index scan meets the live version first whatever vacuum does.
-CREATE TABLE outbox.floor (
+CREATE FUNCTION outbox.join_queue(ids uuid[]) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO outbox.queue (seq, id, size, place, strand, topic)
+    SELECT outbox.draw_number(strand), id, outbox.size_of(m), m.ctid, strand, topic
+    FROM unnest(ids) WITH ORDINALITY wanted (id, position) JOIN outbox.message m USING (id),
+        LATERAL (SELECT outbox.strand_of(topic, key, id) AS strand) _
+    ORDER BY position
+$$;
+
+-- One row a lane: the numbers that no turn has dealt with. Commits show out of order, so there
+-- may be gaps before the last range. Each update raises the key, so a backward index scan meets
+-- the live version first, however long an old snapshot holds back vacuum.
+CREATE TABLE outbox.progress (
+    lane       smallint,
+    generation bigint,
+    waiting    int8multirange NOT NULL,
+    PRIMARY KEY (lane, generation)
+) WITH (autovacuum_vacuum_cost_delay = 0, vacuum_truncate = off);
+INSERT INTO outbox.progress SELECT lane, 0, multirange(numbers) FROM outbox.lane;
+
+CREATE VIEW outbox.lane_progress AS
+SELECT l.*, p.ctid AS progress_row, p.waiting FROM outbox.lane l,
+    LATERAL (SELECT ctid, waiting FROM outbox.progress WHERE lane = l.lane ORDER BY generation DESC LIMIT 1) p;
+
+-- One row: whoever drew a number up to seqs[lane + 1] has ended, so a gap there is for good.
+CREATE TABLE outbox.horizon (
     generation bigint PRIMARY KEY,
     seqs       bigint[] NOT NULL
 );
-INSERT INTO outbox.floor VALUES (0, array_fill(0, ARRAY[16]));
+INSERT INTO outbox.horizon VALUES (0, array_fill(0, ARRAY[16]));
+
+CREATE TABLE outbox.receipt (
+    first_seq bigint NOT NULL,
+    last_seq  bigint PRIMARY KEY,
+    done_at   timestamptz NOT NULL DEFAULT statement_timestamp(),
+    sink      text NOT NULL
+);
+-- It finds recent rows at almost no cost to a turn.
+CREATE INDEX receipt_recent ON outbox.receipt USING brin (done_at) WITH (autosummarize = on);
+
+-- A lane's rows come in the order of their numbers.
+CREATE VIEW outbox.pending AS
+SELECT p.lane, q.* FROM outbox.lane_progress p, unnest(p.waiting) r,
+    LATERAL (SELECT * FROM outbox.queue WHERE seq >= lower(r) AND seq < upper(r) ORDER BY seq) q;
+
+CREATE VIEW outbox.receipted AS
+SELECT q.ctid, q.id, q.seq, q.since, q.strand, r.done_at, r.sink, 'SENT' AS outcome FROM outbox.queue q,
+    LATERAL (SELECT * FROM outbox.receipt WHERE last_seq >= q.seq ORDER BY last_seq LIMIT 1) r
+WHERE r.first_seq <= q.seq;
+
+-- Rows that are neither, because their sequence was set back. It reads every receipt.
+CREATE VIEW outbox.stranded AS
+SELECT q.* FROM (
+    SELECT lag(last_seq, 1, -1::bigint) OVER (ORDER BY last_seq) + 1 AS gap_from, first_seq AS gap_until
+    FROM (SELECT first_seq, last_seq FROM outbox.receipt UNION ALL SELECT 16::bigint << 56, 16::bigint << 56) covered
+) gaps,
+    unnest(int8multirange(int8range(gap_from, gap_until))
+        - (SELECT range_agg(w) FROM outbox.lane_progress, unnest(waiting) w)) r,
+    LATERAL (SELECT * FROM outbox.queue WHERE seq >= lower(r) AND seq < upper(r) ORDER BY seq) q
+WHERE gap_from < gap_until;
+
+-- The highest number that each lane is known to have drawn, and whether its sequence was reset.
+-- That is read after the snapshot was taken, so it can trail for no other reason.
+CREATE VIEW outbox.numbering AS
+SELECT lane, highest, coalesce(pg_sequence_last_value(outbox.sequence_of(lane)), lowest) < highest
+    OR EXISTS (SELECT FROM outbox.queue WHERE seq >= lowest AND seq < lower(numbers) ORDER BY seq OFFSET 0) AS broken
+FROM outbox.lane_progress, LATERAL (SELECT greatest(
+    (SELECT max(lower(r)) - 1 FROM unnest(waiting) r),
+    (SELECT seqs[lane + 1] FROM outbox.horizon ORDER BY generation DESC LIMIT 1),
+    (SELECT seq FROM outbox.queue WHERE seq >= lowest AND seq < upper(numbers) ORDER BY seq DESC LIMIT 1)) AS highest OFFSET 0) _;
+
+-- Off the queue: delayed, held back, or finished in another way than by a lane turn ------------
 
 CREATE TABLE outbox.scheduled (
     deliver_at timestamptz NOT NULL,
-    seq        bigint NOT NULL DEFAULT nextval('outbox.seq'),
+    seq        bigint GENERATED ALWAYS AS IDENTITY,
     id         uuid PRIMARY KEY,
-    size       integer NOT NULL,
     strand     bytea NOT NULL,
     topic      text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = off);
@@ -118,7 +203,6 @@ CREATE TABLE outbox.parked (
 ) WITH (autovacuum_vacuum_scale_factor = 0.01);
 CREATE INDEX parked_order ON outbox.parked (strand, position);
 
--- A strand's messages were sent in the order of done_at, and then seq.
 CREATE TABLE outbox.done (
     id         uuid PRIMARY KEY,
     done_at    timestamptz NOT NULL DEFAULT statement_timestamp(),
@@ -130,8 +214,13 @@ CREATE TABLE outbox.done (
     last_error text
 );
 CREATE INDEX done_dead ON outbox.done (id) WHERE outcome = 'DEAD';
--- It finds recent rows at almost no cost to a turn.
 CREATE INDEX done_recent ON outbox.done USING brin (done_at) WITH (autosummarize = on);
+
+-- A strand's messages were sent in the order of done_at, and then seq.
+CREATE VIEW outbox.finished AS
+SELECT id, done_at, seq, outcome, sink FROM outbox.done
+UNION ALL
+SELECT id, done_at, seq, outcome, sink FROM outbox.receipted;
 
 -- Relays --------------------------------------------------------------------------------------
 
@@ -172,17 +261,14 @@ CREATE TABLE outbox.chore (
 -- times a second; as a function it keeps its plan without a prepared statement.
 CREATE FUNCTION outbox.waiting_lanes() RETURNS smallint[] LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-    floors bigint[] := (SELECT seqs FROM outbox.floor ORDER BY generation DESC LIMIT 1);
 BEGIN
     RETURN ARRAY(
-        SELECT l.number - 1
-        FROM unnest(floors) WITH ORDINALITY l (floor, number),
-        LATERAL (
-            SELECT p.seq FROM outbox.pending p
-            WHERE p.lane = (l.number - 1)::smallint AND p.seq > l.floor ORDER BY p.seq LIMIT 1
+        SELECT p.lane FROM outbox.lane_progress p, LATERAL (
+            SELECT since FROM unnest(p.waiting) r,
+                LATERAL (SELECT since FROM outbox.queue WHERE seq >= lower(r) AND seq < upper(r) ORDER BY seq LIMIT 1) q
+            LIMIT 1
         ) head
-        ORDER BY head.seq);
+        ORDER BY head.since);
 END
 $$;
 
@@ -256,9 +342,10 @@ DECLARE
     durable text := outbox.commit_durably();
 BEGIN
     IF NEW.deliver_at > clock_timestamp() THEN
-        INSERT INTO outbox.scheduled (deliver_at, id, size, strand, topic) VALUES (NEW.deliver_at, NEW.id, size, strand, NEW.topic);
+        INSERT INTO outbox.scheduled (deliver_at, id, strand, topic) VALUES (NEW.deliver_at, NEW.id, strand, NEW.topic);
     ELSE
-        INSERT INTO outbox.pending (id, size, lane, strand, topic) VALUES (NEW.id, size, outbox.lane_of(strand), strand, NEW.topic);
+        INSERT INTO outbox.queue (seq, id, size, place, strand, topic)
+        VALUES (outbox.draw_number(strand), NEW.id, size, NEW.ctid, strand, NEW.topic);
     END IF;
     RETURN NULL;
 END
@@ -285,11 +372,16 @@ ALTER TABLE outbox.message ENABLE REPLICA TRIGGER refuse_replica_role;
 CREATE FUNCTION outbox.forget_messages() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
+    ids uuid[] := ARRAY(SELECT id FROM deleted);
     finished bigint;
 BEGIN
-    DELETE FROM outbox.done WHERE id = ANY (ARRAY(SELECT id FROM deleted));
-    GET DIAGNOSTICS finished = ROW_COUNT;
-    IF finished < (SELECT count(*) FROM deleted) THEN
+    WITH sent AS (
+        DELETE FROM outbox.queue WHERE ctid = ANY (ARRAY(SELECT ctid FROM outbox.receipted WHERE id = ANY (ids))) RETURNING 1
+    ), others AS (
+        DELETE FROM outbox.done WHERE id = ANY (ids) RETURNING 1
+    )
+    SELECT (SELECT count(*) FROM sent) + (SELECT count(*) FROM others) INTO finished;
+    IF finished < cardinality(ids) THEN
         RAISE 'outbox: an unsent message cannot be deleted' USING ERRCODE = 'object_not_in_prerequisite_state';
     END IF;
     RETURN NULL;
@@ -667,6 +759,7 @@ $$;
 CREATE VIEW outbox.message_status AS
 SELECT m.id, m.topic, m.key, m.payload, m.headers, m.deliver_at, m.created_at,
     CASE
+        WHEN r.id IS NOT NULL THEN 'SENT'
         WHEN d.id IS NOT NULL THEN d.outcome
         WHEN s.id IS NOT NULL THEN 'SCHEDULED'
         WHEN p.id IS NULL THEN 'PENDING'
@@ -674,12 +767,13 @@ SELECT m.id, m.topic, m.key, m.payload, m.headers, m.deliver_at, m.created_at,
         WHEN h.retry_at IS NULL THEN 'DEAD'
         ELSE 'RETRYING'
     END AS status,
-    CASE WHEN p.id = h.first_id THEN h.attempts ELSE coalesce(d.attempts, 0) END AS attempts,
+    CASE WHEN p.id = h.first_id THEN h.attempts WHEN r.id IS NOT NULL THEN 1 ELSE coalesce(d.attempts, 0) END AS attempts,
     CASE WHEN p.id = h.first_id THEN h.last_error ELSE d.last_error END AS last_error,
     nullif(h.first_id, p.id) AS blocked_by,
-    CASE WHEN d.outcome = 'SENT' THEN d.done_at END AS sent_at,
+    CASE WHEN d.outcome = 'SENT' THEN d.done_at ELSE r.done_at END AS sent_at,
     m.producer_group, m.transaction_id
 FROM outbox.message m
+LEFT JOIN outbox.receipted r ON r.id = m.id
 LEFT JOIN outbox.done d ON d.id = m.id
 LEFT JOIN outbox.scheduled s ON s.id = m.id
 LEFT JOIN outbox.parked p ON p.id = m.id
@@ -705,38 +799,43 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         UNION ALL
         SELECT t.decided_at, outbox.half_step_to(t.state), t.decided_by WHERE t.state <> 'HALF'
         UNION ALL
-        SELECT d.done_at, lower(d.outcome), d.id::text FROM outbox.done d WHERE d.id = ANY (t.message_ids)
+        SELECT d.done_at, lower(d.outcome), d.id::text FROM unnest(t.message_ids) wanted,
+            LATERAL (SELECT * FROM outbox.finished WHERE id = wanted OFFSET 0) d
     ) steps
     WHERE (t.producer_group, t.transaction_id) = ($1, $2)
     ORDER BY 1, 3
 $$;
 
--- Messages that were written while number_message was disabled.
+-- Messages that no relay will find: written while number_message was disabled, or stranded.
 CREATE VIEW outbox.stateless_message AS
 SELECT id FROM outbox.message m
-WHERE NOT EXISTS (SELECT FROM outbox.done WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.pending WHERE id = m.id)
-    AND NOT EXISTS (SELECT FROM outbox.parked WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.scheduled WHERE id = m.id);
+WHERE NOT EXISTS (SELECT FROM outbox.queue WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.done WHERE id = m.id)
+    AND NOT EXISTS (SELECT FROM outbox.parked WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.scheduled WHERE id = m.id)
+UNION ALL
+SELECT id FROM outbox.stranded;
 
 -- They go through scheduled, whose key stops a second caller, and which keeps any delay.
 CREATE FUNCTION outbox.queue_stateless_messages() RETURNS bigint LANGUAGE sql AS $$
     WITH queued AS (
-        INSERT INTO outbox.scheduled (deliver_at, id, size, strand, topic)
-        SELECT greatest(deliver_at, now()), id, outbox.size_of(m), outbox.strand_of(topic, key, id), topic
+        INSERT INTO outbox.scheduled (deliver_at, id, strand, topic)
+        SELECT greatest(deliver_at, now()), id, outbox.strand_of(topic, key, id), topic
         FROM outbox.stateless_message JOIN outbox.message m USING (id) ORDER BY created_at, id
-        RETURNING 1
+        RETURNING id
+    ), unstranded AS (
+        DELETE FROM outbox.queue WHERE id = ANY (ARRAY(TABLE queued))
     )
     SELECT count(*) FROM queued
 $$;
 
 -- Privileges ----------------------------------------------------------------------------------
 
-CREATE FUNCTION outbox.relay_privileges() RETURNS TABLE (relation text, privilege text) LANGUAGE sql IMMUTABLE AS $$
+CREATE FUNCTION outbox.relay_privileges() RETURNS TABLE (relation text, privilege text) LANGUAGE sql STABLE AS $$
     SELECT relation, privilege FROM (VALUES
-        ('{SELECT}', '{schema_version,message_status,half_status,stateless_message}'),
-        ('{SELECT,USAGE}', '{seq}'),
-        ('{SELECT,UPDATE}', '{lane,floor,routing}'),
+        ('{SELECT}', '{schema_version,message_status,half_status,stateless_message,lane_progress,pending,receipted,finished,numbering}'),
+        ('{USAGE}', ARRAY(SELECT 'seq_' || generate_series(0, 15))::text),
+        ('{SELECT,UPDATE}', '{lane,progress,horizon,routing}'),
         ('{SELECT,DELETE}', '{message,scheduled,half_transaction,half_message,half_step,half_answer,transaction_log,inbox}'),
-        ('{SELECT,INSERT,DELETE}', '{pending,parked,half_check,pause}'),
+        ('{SELECT,INSERT,DELETE}', '{queue,receipt,parked,half_check,pause}'),
         ('{SELECT,INSERT,UPDATE,DELETE}', '{hold,done,relay,chore}')
     ) g (privileges, relations), unnest(relations::text[]) relation, unnest(privileges::text[]) privilege
 $$;

@@ -19,19 +19,24 @@ func inState(count int, state ...string) []string {
 }
 
 func retained(count int) []string {
-	return inState(count, `INSERT INTO outbox.done (id, done_at, seq, strand, attempts, outcome, sink)
-		SELECT id, now() - interval '6 days' + row_number() OVER () * interval '50 ms', 0, outbox.strand_of(topic, key, id), 1, 'SENT', 'default' FROM outbox.message`)
+	return inState(count, `
+		INSERT INTO outbox.queue (seq, since, id, size, place, strand, topic)
+		SELECT outbox.draw_number(strand), now() - interval '6 days' + row_number() OVER () * interval '50 ms', id, 270, m.ctid, strand, topic
+		FROM outbox.message m, outbox.strand_of(topic, key, id) strand`,
+		// A receipt for each is what slow traffic leaves.
+		`INSERT INTO outbox.receipt SELECT seq, seq, since, 'default' FROM outbox.queue`,
+		`UPDATE outbox.progress p SET waiting = waiting * int8multirange(int8range(n.highest, NULL, '()')) FROM outbox.numbering n WHERE n.lane = p.lane`)
 }
 
 func (l *lab) clutter(ctx context.Context) error {
-	const queued = `nextval('outbox.seq'), id, outbox.size_of(m), outbox.strand_of(topic, key, id), topic FROM outbox.message m`
+	const queued = `id, outbox.strand_of(topic, key, id), topic FROM outbox.message m`
 	backlogs, err := l.backlogs(ctx, variant{name: "nothing"},
 		variant{name: fmt.Sprint(10*l.messages, " retained"), clutter: retained(10 * l.messages)},
 		variant{name: fmt.Sprint(l.messages, " parked"), clutter: inState(l.messages,
-			`INSERT INTO outbox.parked (since, seq, id, size, strand, topic) SELECT now(), `+queued,
+			`INSERT INTO outbox.parked (since, seq, size, id, strand, topic) SELECT now(), 0, 270, `+queued,
 			`INSERT INTO outbox.hold (strand, topic, attempts) SELECT DISTINCT strand, 'bench.old', 1 FROM outbox.parked`)},
 		variant{name: fmt.Sprint(l.messages, " scheduled"), clutter: inState(l.messages,
-			`INSERT INTO outbox.scheduled (deliver_at, seq, id, size, strand, topic) SELECT now() + interval '1 day', `+queued)},
+			`INSERT INTO outbox.scheduled (deliver_at, id, strand, topic) SELECT now() + interval '1 day', `+queued)},
 		variant{name: fmt.Sprint(l.messages/10, " open half messages, being checked"), clutter: []string{
 			fmt.Sprintf(`SELECT count(outbox.half_prepare('open', n::text, 'bench.old', 'key', repeat('x', 256))) FROM generate_series(1, %d) n`, l.messages/10),
 			`INSERT INTO outbox.half_check (producer_group, transaction_id, since) SELECT producer_group, transaction_id, '2000-01-01' FROM outbox.half_step`,

@@ -21,6 +21,9 @@ type Retention struct {
 	Inbox time.Duration
 }
 
+// uncounted names a sweep of rows that mean nothing to a user.
+const uncounted = ""
+
 // sweep is one kind of expired row. Its statement takes a stretch, an age and a limit.
 type sweep struct {
 	name, table string
@@ -29,8 +32,10 @@ type sweep struct {
 	rows string
 }
 
-const expiredSentSQL = ` FROM @schema@.message WHERE id = ANY (ARRAY(
-    SELECT id FROM @schema@.done WHERE ` + inStretch + ` AND done_at < now() - $3::interval AND outcome <> 'DEAD' LIMIT $4))`
+func expiredSent(table, finished string, age time.Duration, condition string) sweep {
+	return sweep{"sent messages", table, age, ` FROM @schema@.message WHERE id = ANY (ARRAY(
+        SELECT id FROM @schema@.` + finished + ` WHERE ` + inStretch + ` AND done_at < now() - $3::interval AND ` + condition + ` LIMIT $4))`}
+}
 
 func expired(name, table string, age time.Duration, condition string) sweep {
 	return sweep{name, table, age, ` FROM @schema@.` + table + ` WHERE ctid = ANY (ARRAY(
@@ -44,7 +49,11 @@ func (r Retention) sweeps() []sweep {
 	}
 	sent, logs := cmp.Or(r.Sent, 7*day), cmp.Or(r.Logs, 30*day)
 	return []sweep{
-		{"sent messages", "done", sent, expiredSentSQL},
+		// The condition spares young rows the look-up of their receipt.
+		expiredSent("queue", "receipted", sent, `since`+cutoff),
+		expiredSent("done", "done", sent, `outcome <> 'DEAD'`),
+		expired(uncounted, "receipt", sent, `done_at`+cutoff+`
+            AND NOT EXISTS (SELECT FROM @schema@.queue WHERE seq BETWEEN r.first_seq AND r.last_seq OFFSET 0)`),
 		expired("rolled-back messages", "half_message", min(sent, logs), transaction("decided_at")+cutoff),
 		expired("check-back answers", "half_answer", logs, transaction("decided_at")+cutoff),
 		// What hangs on a transaction must be gone first, or nothing would ever date it.
@@ -66,6 +75,7 @@ func (o *Operator) CleanUp(ctx context.Context, retention Retention, bulk Bulk) 
 
 func (o *Operator) sweep(ctx context.Context, sweeps []sweep, bulk Bulk) (map[string]int, error) {
 	counts := map[string]int{}
+	defer delete(counts, uncounted)
 	for _, s := range sweeps {
 		// Batches settle at 5 to 10 ms, with as long a rest after each.
 		size := newBatchSize(25 * time.Millisecond)

@@ -56,7 +56,6 @@ func TestOverlappingWritersArriveInCommitOrder(t *testing.T) {
 		require.NoError(t, rolledBack.Rollback(t.Context()))
 		if relayRunning {
 			w.AwaitStatuses(testkit.Statuses{"SENT": 3})
-			w.awaitFloorAtLastNumber()
 		}
 		require.NoError(t, slow.Commit(t.Context()))
 		w.start(relay.Config{})
@@ -181,6 +180,22 @@ func TestAMessageRemovedPastTheTriggersIsNoTombstone(t *testing.T) {
 	w.AwaitStatuses(testkit.Statuses{"SENT": 1})
 	require.Equal(t, []string{"kept"}, w.payloads())
 	require.Zero(t, testkit.Value[int](t, w.Owner, `SELECT count(*) FROM outbox.pending`))
+}
+
+func TestContentIsFoundAfterItHasMoved(t *testing.T) {
+	w := newWorld(t)
+	w.enqueue("erased", "makes", "room")
+	w.enqueueNumbers(w.topic, 500, 10)
+	_, err := w.operator().Erase(t.Context(), relay.Erasure{Key: new("erased")})
+	require.NoError(t, err)
+	// Now each place holds another message.
+	testkit.Await(t, 0, func() int {
+		w.Exec(`VACUUM FULL outbox.message`)
+		return testkit.Value[int](t, w.Owner, `SELECT count(*) FROM outbox.queue q JOIN outbox.message m USING (id) WHERE m.ctid = q.place`)
+	})
+	w.start(relay.Config{})
+	w.AwaitStatuses(testkit.Statuses{"SENT": 500})
+	w.requireNumbers(w.topic, 500)
 }
 
 func TestOutboxesInOneDatabaseAreIndependent(t *testing.T) {

@@ -3,10 +3,11 @@
 //
 // # Order
 //
-// A trigger numbers each message as its transaction commits, and adds it to the pending table
-// under one of 16 lanes, chosen by its strand: the hash of its topic and key. A lane turn locks
-// some lanes with SKIP LOCKED, publishes the lowest numbers of each, and marks them, all in one
-// transaction. A strand is therefore with one worker at a time, in commit order.
+// A trigger numbers each message as its transaction commits, and adds it to the queue in one of
+// 16 lanes, chosen by its strand: the hash of its topic and key. A lane turn locks some lanes
+// with SKIP LOCKED, publishes the lowest waiting numbers of each, and writes a receipt for each
+// run of them, all in one transaction. A strand is therefore with one worker at a time, in
+// commit order.
 //
 // # Failures
 //
@@ -16,7 +17,7 @@
 // that is slow or broken delays no other.
 //
 // Three rules keep the two kinds of turn apart:
-//   - Only a lane's lock holder removes its pending rows or parks them.
+//   - Only a lane's lock holder changes its progress, or removes or parks its pending rows.
 //   - Only a hold's lock holder publishes its parked rows.
 //   - Every change to holds or parked rows happens under one short lock, taken in the round trip
 //     that commits. So a strand has a hold exactly when it has parked rows.

@@ -9,7 +9,7 @@ import (
 
 const missingGrantsSQL = `
 SELECT string_agg(privilege || ' on ' || relation, ', ') FROM @schema@.relay_privileges()
-WHERE NOT CASE WHEN relation = 'seq' THEN has_sequence_privilege('@schema@.seq', privilege)
+WHERE NOT CASE WHEN privilege = 'USAGE' THEN has_sequence_privilege('@schema@.' || relation, privilege)
     ELSE has_table_privilege('@schema@.' || relation, privilege) END`
 
 func (c *checkup) grants(ctx context.Context) error {
@@ -35,7 +35,7 @@ func (c *checkup) triggers(ctx context.Context) error {
 func (c *checkup) statelessMessages(ctx context.Context) error {
 	count, err := surveyValue[int](ctx, c.db, `SELECT count(*) FROM @schema@.stateless_message`)
 	if count > 0 {
-		c.add(Problem, "state", fmt.Sprintf("%d messages were written past the triggers, so no relay knows of them", count),
+		c.add(Problem, "state", fmt.Sprintf("%d messages were written past the triggers or with a sequence set back, so no relay knows of them", count),
 			"as the outbox's owner, run SELECT @schema@.queue_stateless_messages(); they join the end of their keys' order")
 	}
 	return err

@@ -32,13 +32,13 @@ func TestTheDoctorNamesEachCause(t *testing.T) {
 		return func(w *world, _ *relay.Config) { w.Exec(statements) }
 	}
 	for want, stage := range map[string]func(*world, *relay.Config){
-		`problem: .*has version 5.* => upgrade outbox-relay`:           sql(`INSERT INTO outbox.schema_version VALUES (5)`),
-		`problem: this role lacks DELETE on pending => .*grant_access`: sql(`REVOKE DELETE ON outbox.pending FROM ` + testkit.RelayRole),
-		`problem: permission denied.* => .*grant_access`:               sql(`REVOKE USAGE ON SCHEMA outbox FROM ` + testkit.RelayRole),
-		`problem: the trigger number_message is disabled`:              sql(`ALTER TABLE outbox.message DISABLE TRIGGER number_message`),
-		`problem: its sequence was reset.* => .*migrate`:               sql(`UPDATE outbox.floor SET seqs[1] = 100`),
-		`problem: 1 half transactions have been undecided`:             sql(`SELECT outbox.half_prepare('g', 'id', 't', 'k', 'p'); UPDATE outbox.half_transaction SET created_at = '2000-01-01'`),
-		`warning: the topic "t" is paused`:                             sql(`INSERT INTO outbox.pause VALUES ('topic', 't')`),
+		`problem: .*has version 5.* => upgrade outbox-relay`:         sql(`INSERT INTO outbox.schema_version VALUES (5)`),
+		`problem: this role lacks DELETE on queue => .*grant_access`: sql(`REVOKE DELETE ON outbox.queue FROM ` + testkit.RelayRole),
+		`problem: permission denied.* => .*grant_access`:             sql(`REVOKE USAGE ON SCHEMA outbox FROM ` + testkit.RelayRole),
+		`problem: the trigger number_message is disabled`:            sql(`ALTER TABLE outbox.message DISABLE TRIGGER number_message`),
+		`problem: its sequence was reset.* => .*migrate`:             func(w *world, _ *relay.Config) { w.ResetSequences() },
+		`problem: 1 half transactions have been undecided`:           sql(`SELECT outbox.half_prepare('g', 'id', 't', 'k', 'p'); UPDATE outbox.half_transaction SET created_at = '2000-01-01'`),
+		`warning: the topic "t" is paused`:                           sql(`INSERT INTO outbox.pause VALUES ('topic', 't')`),
 		`problem: the sink "events" has no topic "absent" => create it`: func(w *world, _ *relay.Config) {
 			enqueueOn(w.t, w.App, "absent", "key", "p")
 			w.AwaitStatuses(testkit.Statuses{"SENT": 1, "RETRYING": 1})
@@ -50,6 +50,11 @@ func TestTheDoctorNamesEachCause(t *testing.T) {
 			w.Exec(`ALTER TABLE outbox.message DISABLE TRIGGER number_message`)
 			w.enqueue("key", "stateless")
 			w.Exec(`ALTER TABLE outbox.message ENABLE TRIGGER number_message`)
+		},
+		`problem: 1 messages .* with a sequence set back`: func(w *world, _ *relay.Config) {
+			w.Exec(`DELETE FROM outbox.message; DELETE FROM outbox.receipt`)
+			w.Exec(`SELECT setval(outbox.sequence_of(lane), lower(numbers) - 1) FROM outbox.lane`)
+			w.enqueue("key", "stranded")
 		},
 		`problem: the sink "events" cannot be reached`: func(w *world, config *relay.Config) {
 			*config = only(natsSink(w.t, testenv.Address(testenv.FreePorts(1))))

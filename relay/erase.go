@@ -87,8 +87,7 @@ var eraseSteps = []string{
         AND (SELECT id FROM @schema@.parked WHERE strand = h.strand ORDER BY position LIMIT 1) = ANY ($1)`,
 	`DELETE FROM @schema@.scheduled WHERE id = ANY ($1::uuid[])`,
 	`DELETE FROM @schema@.parked WHERE id = ANY ($1::uuid[])`,
-	`DELETE FROM @schema@.pending WHERE lane = ANY (ARRAY(SELECT DISTINCT @schema@.lane_of(unnest(` + erasedStrands + `))))
-        AND (id IN (SELECT unnest($1::uuid[]))) IS TRUE`,
+	`DELETE FROM @schema@.queue WHERE id = ANY ($1::uuid[])`,
 	`DELETE FROM @schema@.hold h WHERE strand = ANY (` + erasedStrands + `)
         AND NOT EXISTS (SELECT FROM @schema@.parked WHERE strand = h.strand OFFSET 0)`,
 	// Only a finished message can be deleted, and its row in done goes with it.

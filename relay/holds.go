@@ -87,19 +87,13 @@ SELECT FROM @schema@.lane WHERE lane IN (
     SELECT @schema@.lane_of(strand) FROM @schema@.hold WHERE strand = ANY ($1::bytea[]) AND last_error IS NULL
 ) FOR UPDATE SKIP LOCKED`
 
-// Like readLanesSQL, this follows the claim. A message that has failed before goes alone.
-const readHoldsSQL = `
-SELECT ` + entryColumns + `
-FROM (
-    SELECT p.*, false AS held, sum(p.size) OVER (ROWS UNBOUNDED PRECEDING) - p.size AS bytes_before
-    FROM unnest($1::bytea[], $2::integer[]) h (strand, attempts), LATERAL (
-        SELECT ctid AS tid, id, strand, seq, size FROM @schema@.parked WHERE strand = h.strand
-        ORDER BY position LIMIT CASE WHEN h.attempts > 0 THEN 1 ELSE $3::integer END
-    ) p
-    WHERE (SELECT fingerprint FROM @schema@.routing) = $5
-) q
-LEFT JOIN @schema@.message m ON m.id = q.id
-WHERE q.bytes_before < $4::bigint`
+// Like laneRowsSQL, this follows the claim. A message that has failed before goes alone.
+var readHoldsSQL = readByID(`
+SELECT p.*, false AS held FROM unnest($3::bytea[], $4::integer[]) h (strand, attempts), LATERAL (
+    SELECT seq, id, size, strand FROM @schema@.parked WHERE strand = h.strand
+    ORDER BY position LIMIT CASE WHEN h.attempts > 0 THEN 1 ELSE $5::integer END
+) p
+WHERE (SELECT fingerprint FROM @schema@.routing) = $2`)
 
 // turn publishes up to rows parked messages of a topic's due holds.
 func (w *retrier) turn(ctx context.Context, topic string, rows int) (finished int, full bool, err error) {
@@ -114,7 +108,7 @@ func (w *retrier) turn(ctx context.Context, topic string, rows int) (finished in
 		}
 		var batch turn
 		perStrand := rows / len(strands)
-		tx.queue(readHoldsSQL, strands, attempts, perStrand, w.size.bytes(), w.routes.fingerprint).
+		tx.queue(readHoldsSQL, w.size.bytes(), w.routes.fingerprint, strands, attempts, perStrand).
 			Query(func(rows pgx.Rows) error { return batch.read(rows, w.routes) })
 		if err := tx.flush(ctx); err != nil {
 			return err

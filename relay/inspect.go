@@ -48,11 +48,12 @@ func (p *Preview) ScanBytes(payload []byte) error {
 }
 
 // A half message that was rolled back may share its id with a later one, which then counts.
+const statusSQL = `SELECT * FROM @schema@.message_status WHERE id = wanted.id ORDER BY status = 'ROLLED_BACK' LIMIT 1`
+
 const reportsSQL = `
 SELECT s.id::text, topic, key, status, created_at, attempts, coalesce(last_error, ''), coalesce(blocked_by::text, ''),
     coalesce(nullif(headers, 'null'), '{}'), octet_length(payload), substr(payload, 1, $2)
-FROM unnest($1::uuid[]) WITH ORDINALITY wanted (id, place), LATERAL (
-    SELECT * FROM @schema@.message_status WHERE id = wanted.id ORDER BY status = 'ROLLED_BACK' LIMIT 1) s
+FROM unnest($1::uuid[]) WITH ORDINALITY wanted (id, place), LATERAL (` + statusSQL + `) s
 ORDER BY place`
 
 func (o *Operator) reports(ctx context.Context, ids []pgtype.UUID) ([]MessageReport, error) {
@@ -68,9 +69,7 @@ type Inspection struct {
 }
 
 const timelineSQL = `
-SELECT steps.* FROM (
-    SELECT * FROM @schema@.message_status WHERE id = $1 ORDER BY status = 'ROLLED_BACK' LIMIT 1
-) m, LATERAL (
+SELECT steps.* FROM (SELECT $1::uuid AS id) wanted, LATERAL (` + statusSQL + `) m, LATERAL (
     SELECT at, step, coalesce(detail, '') FROM @schema@.half_timeline(m.producer_group, m.transaction_id)
     WHERE step NOT IN ('sent', 'dead', 'discarded')
     UNION ALL
@@ -81,7 +80,7 @@ SELECT steps.* FROM (
     UNION ALL
     SELECT retry_at, 'next attempt', '' FROM @schema@.parked JOIN @schema@.hold USING (strand) WHERE id = $1 AND m.status = 'RETRYING'
     UNION ALL
-    SELECT done_at, lower(outcome), coalesce('sink ' || sink, '') FROM @schema@.done WHERE id = $1
+    SELECT done_at, lower(outcome), coalesce('sink ' || sink, '') FROM @schema@.finished WHERE id = $1
 ) steps ORDER BY 1`
 
 // Inspect reads one message.
@@ -152,7 +151,13 @@ func (o *Operator) outageFor(ctx context.Context, message MessageReport) (string
 const keySQL = `
 WITH key AS MATERIALIZED (SELECT @schema@.strand_of($1, $2, NULL) AS strand)
 SELECT array_agg(id::text ORDER BY stage, at, seq) FROM (
-    (SELECT id, 1, done_at, seq FROM @schema@.done WHERE strand = (TABLE key) AND done_at > now() - $3::interval ORDER BY 3 DESC, 4 DESC LIMIT $4)
+    (SELECT id, 1, done_at, seq FROM (
+        SELECT id, done_at, seq FROM @schema@.done WHERE strand = (TABLE key)
+        UNION ALL
+        SELECT id, done_at, seq FROM @schema@.receipt, LATERAL (
+            SELECT * FROM @schema@.queue WHERE seq BETWEEN first_seq AND last_seq AND strand = (TABLE key) OFFSET 0) q
+        WHERE last_seq <@ (SELECT numbers FROM @schema@.lane WHERE lane = @schema@.lane_of((TABLE key)))
+    ) finished WHERE done_at > now() - $3::interval ORDER BY 3 DESC, 4 DESC LIMIT $4)
     UNION ALL
     (SELECT id, 2, NULL, position FROM @schema@.parked WHERE strand = (TABLE key) ORDER BY position LIMIT $4)
     UNION ALL

@@ -43,28 +43,22 @@ SELECT set_config('outbox.claimed_lanes', ARRAY(
 )::text, true)::smallint[]`
 
 // This must be a later statement than the claim: only then does its snapshot show what the
-// lanes' previous holder did, and whether other routes have gone live since. It reads a prefix
-// of each lane, and stops once the bytes before a row reach the limit. A long read ($4) first
-// looks whether there is any hold at all, which spares it a probe per row.
-const readLanesSQL = `
+// lanes' previous holder did, and whether other routes have gone live since. It takes a prefix
+// of each lane. A long read ($4) first looks whether there is any hold at all, which spares it a
+// probe per row.
+const laneRowsSQL = `
 WITH claim AS MATERIALIZED (
     SELECT current_setting('outbox.claimed_lanes')::smallint[] AS lanes,
-        (SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1) AS floors,
         NOT $4 OR (SELECT strand FROM @schema@.hold ORDER BY strand LIMIT 1) IS NOT NULL AS may_be_held
-    FROM @schema@.routing WHERE fingerprint = $3
+    FROM @schema@.routing WHERE fingerprint = $2
 )
-SELECT ` + entryColumns + `
-FROM (
-    SELECT p.*, sum(p.size) OVER (ROWS UNBOUNDED PRECEDING) - p.size AS bytes_before,
-        claim.may_be_held AND EXISTS (SELECT FROM @schema@.hold WHERE strand = p.strand OFFSET 0) AS held
-    FROM claim, unnest(claim.lanes) l (lane), LATERAL (
-        SELECT ctid AS tid, id, strand, seq, size FROM @schema@.pending
-        WHERE lane = l.lane AND seq > claim.floors[l.lane + 1]
-        ORDER BY seq LIMIT greatest($1::integer / cardinality(claim.lanes), 1)
-    ) p
-) q
-LEFT JOIN @schema@.message m ON m.id = q.id
-WHERE q.bytes_before < $2::bigint`
+SELECT p.*, claim.may_be_held AND EXISTS (SELECT FROM @schema@.hold WHERE strand = p.strand OFFSET 0) AS held
+FROM claim, unnest(claim.lanes) l (lane), LATERAL (
+    SELECT seq, id, size, place, strand FROM @schema@.pending WHERE lane = l.lane
+    LIMIT greatest($3::integer / cardinality(claim.lanes), 1)
+) p`
+
+var readLanesSQL, rereadLanesSQL = readByPlace(laneRowsSQL), readByID(laneRowsSQL)
 
 // laneTurn publishes from up to share of the candidates, and reports whether more may be waiting.
 func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, long bool, size *batchSize) (backlog bool, err error) {
@@ -74,14 +68,18 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, lon
 	err = r.db.transact(ctx, func(ctx context.Context, tx *transaction) error {
 		var lanes []int16
 		var batch turn
-		if long {
-			batch.entries = make([]entry, 0, size.rows())
+		read := func(sql string) error {
+			tx.queue(sql, size.bytes(), r.routes.fingerprint, size.rows(), long).
+				Query(func(rows pgx.Rows) error { return batch.read(rows, r.routes) })
+			return tx.flush(ctx)
 		}
 		tx.queue(claimLanesSQL, candidates, share).QueryRow(func(row pgx.Row) error { return row.Scan(&lanes) })
-		tx.queue(readLanesSQL, size.rows(), size.bytes(), r.routes.fingerprint, long).
-			Query(func(rows pgx.Rows) error { return batch.read(rows, r.routes) })
+		err := read(readLanesSQL)
+		if err == nil && batch.missing > 0 {
+			err = read(rereadLanesSQL)
+		}
 		// The last sink may have gone down since the poll, and then nothing is worth parking.
-		if err := tx.flush(ctx); err != nil || len(batch.entries) == 0 || !r.active() {
+		if err != nil || len(batch.entries) == 0 || !r.active() {
 			return err
 		}
 		release = r.poller.holding(lanes)
@@ -89,7 +87,7 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, lon
 		backlog = len(batch.entries) >= size.rows()/len(lanes) || batch.bytes >= size.bytes()
 		r.publishFresh(ctx, batch.entries)
 		verdict = judge(batch.entries)
-		verdict.settleLanes(tx)
+		verdict.settleLanes(tx, r.sawGap)
 		return nil
 	})
 	removed := len(verdict.finished) + len(verdict.parked)
@@ -97,7 +95,6 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, lon
 		return false, err
 	}
 	r.poller.sawWork(removed)
-	r.floor.count(removed)
 	r.announce(verdict)
 	return backlog, nil
 }

@@ -91,7 +91,7 @@ func (m *member) logChange(before, now standing) {
 const (
 	stillUsableSQL = `
 SELECT (SELECT max(version) FROM @schema@.schema_version) BETWEEN $1::integer - 1 AND $1 + 1
-    AND (SELECT last_value FROM @schema@.seq) >= ALL ((SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1)::bigint[])`
+    AND NOT (SELECT bool_or(broken) FROM @schema@.numbering)`
 
 	// A relay that joins others with its routes takes their age.
 	reportSQL = `

@@ -97,6 +97,14 @@ func (m *model) Commit(t *rapid.T) {
 	}
 }
 
+// A number that is drawn and never committed leaves a gap.
+func (m *model) FailCommit(t *rapid.T) {
+	key := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "key")
+	m.db.Exec(`BEGIN; SELECT outbox.enqueue('blocks', '` + key + `', ''); SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK`)
+}
+
+func (m *model) RaiseHorizon(t *rapid.T) { m.note(m.engine.raiseHorizon(t.Context())) }
+
 func (m *model) StartLaneTurn(t *rapid.T) {
 	m.startLaneTurn(rapid.IntRange(1, 3).Draw(t, "lanes"), rapid.IntRange(9, smallestStep).Draw(t, "step"))
 }
@@ -134,7 +142,7 @@ func (m *model) Operate(t *rapid.T) {
 const brokenInvariantsSQL = `
 SELECT 'not in exactly one place: ' || id FROM (
     SELECT id, -1 AS n FROM outbox.message UNION ALL SELECT id, 1 FROM outbox.pending
-    UNION ALL SELECT id, 1 FROM outbox.parked UNION ALL SELECT id, 1 FROM outbox.done) places
+    UNION ALL SELECT id, 1 FROM outbox.parked UNION ALL SELECT id, 1 FROM outbox.finished) places
 GROUP BY id HAVING sum(n) <> 0
 UNION ALL
 SELECT 'a hold and its parked rows disagree' FROM outbox.hold h FULL JOIN outbox.parked p USING (strand)

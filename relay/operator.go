@@ -78,12 +78,9 @@ const retrySQL = `
 WITH blocking AS (
     UPDATE @schema@.hold SET retry_at = now() WHERE strand = (SELECT strand FROM (` + deadHoldSQL + `) h) RETURNING 1
 ), skipped AS (
-    DELETE FROM @schema@.done WHERE id = $1 AND outcome = 'DEAD' RETURNING id, strand
-), queued AS (
-    INSERT INTO @schema@.pending (id, size, lane, strand, topic)
-    SELECT id, @schema@.size_of(m), @schema@.lane_of(strand), strand, topic FROM skipped JOIN @schema@.message m USING (id)
+    DELETE FROM @schema@.done WHERE id = $1 AND outcome = 'DEAD' RETURNING id
 )
-SELECT EXISTS (TABLE blocking) OR EXISTS (TABLE skipped)`
+SELECT EXISTS (TABLE blocking) OR EXISTS (TABLE skipped) FROM @schema@.join_queue(ARRAY(TABLE skipped))`
 
 // Retry gives a DEAD message another attempt. One that its route skipped joins the end of its
 // key's order.

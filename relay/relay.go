@@ -45,7 +45,7 @@ type Relay struct {
 	outlets      map[string]*outlet
 	routes       routeTable
 	poller       poller
-	floor        floorKeeper
+	sawGap       signal
 	halfSteps    halfStepCounts
 	housekeeping []chore
 	// standing is replaced at each heartbeat.
@@ -54,7 +54,7 @@ type Relay struct {
 
 // These are worth preparing. Each runs with its plan pinned, so a cached plan cannot go bad.
 var frequentStatements = []string{
-	waitingLanesSQL, claimLanesSQL, readLanesSQL, fmt.Sprintf(finishSQL, "pending"),
+	waitingLanesSQL, claimLanesSQL, readLanesSQL, advanceSQL,
 	endOverdueSQL, stillUsableSQL, reportSQL, takeOverSQL, standingSQL, pausesSQL, forgetRelaysSQL,
 }
 
@@ -75,7 +75,7 @@ func New(config Config) (*Relay, error) {
 		log:       cmp.Or(config.Logger, zap.NewNop()),
 		outlets:   map[string]*outlet{},
 		poller:    poller{token: make(chan struct{}, 1)},
-		floor:     floorKeeper{urgent: newSignal()},
+		sawGap:    newSignal(),
 		halfSteps: halfStepCounts{counts: map[HalfStep]uint64{unresolved: 0}},
 	}
 	r.standing.Store(&standing{err: errors.New("the relay has not reached the database yet")})
@@ -117,7 +117,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	for range r.config.Workers {
 		duties.Go(func() { r.workLanes(ctx) })
 	}
-	duties.Go(func() { r.keepFloor(ctx) })
+	duties.Go(func() { r.keepHorizon(ctx) })
 	duties.Go(func() { r.keepSchedule(ctx) })
 	duties.Go(func() { r.followHalfSteps(ctx) })
 	for _, c := range r.housekeeping {

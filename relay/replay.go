@@ -29,8 +29,8 @@ type Replay struct {
 
 const replayableSQL = `
 SELECT d.id, done_at, seq, coalesce(octet_length(payload), 0)
-FROM (SELECT * FROM @schema@.done WHERE ` + inStretch + `) d JOIN @schema@.message m ON m.id = d.id
-WHERE outcome = 'SENT' AND done_at >= $3 AND done_at < $4 AND topic = $5 AND replay_of IS NULL
+FROM @schema@.%s d JOIN (SELECT id, topic, payload, replay_of FROM @schema@.message) m USING (id)
+WHERE ` + inStretch + ` AND outcome = 'SENT' AND done_at >= $3 AND done_at < $4 AND topic = $5 AND replay_of IS NULL
     AND ($6::text IS NULL OR strand = (SELECT @schema@.strand_of($5, $6, NULL)))`
 
 type replayable struct {
@@ -48,13 +48,15 @@ func (o *Operator) Replay(ctx context.Context, replay Replay) (int, error) {
 		return 0, fmt.Errorf("%w: a replay needs a topic of 1 to 255 bytes, and a time range that begins before it ends", ErrInvalid)
 	}
 	var chosen []replayable
-	err := o.walk(ctx, "done", replay.Bulk, func(from, to pgtype.TID) error {
-		found, err := list[replayable](ctx, o.db, replayableSQL, from, to, replay.From, until, replay.Topic, replay.Key)
-		chosen = append(chosen, found...)
-		return err
-	})
-	if err != nil {
-		return 0, err
+	for table, finished := range map[string]string{"queue": "receipted", "done": "done"} {
+		err := o.walk(ctx, table, replay.Bulk, func(from, to pgtype.TID) error {
+			found, err := list[replayable](ctx, o.db, fmt.Sprintf(replayableSQL, finished), from, to, replay.From, until, replay.Topic, replay.Key)
+			chosen = append(chosen, found...)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
 	}
 	if replay.DryRun {
 		return len(chosen), nil

@@ -19,11 +19,10 @@ WITH due AS (
         SELECT ctid FROM @schema@.scheduled WHERE deliver_at <= statement_timestamp() ORDER BY deliver_at, seq LIMIT $1))
     RETURNING *
 )
-INSERT INTO @schema@.pending (id, size, lane, strand, topic)
-SELECT id, size, @schema@.lane_of(strand), strand, topic FROM due ORDER BY deliver_at, seq`
+SELECT @schema@.join_queue(ARRAY(SELECT id FROM due ORDER BY deliver_at, seq))`
 )
 
-// keepSchedule gives delayed messages their place in pending as they fall due.
+// keepSchedule gives delayed messages their place in the queue as they fall due.
 func (r *Relay) keepSchedule(ctx context.Context) {
 	trouble := r.setbacksOf("schedule")
 	for pause := schedulePoll; sleep(ctx, pause); {

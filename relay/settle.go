@@ -14,14 +14,13 @@ import (
 // Taken last and held until the commit in the same round trip, so it cannot deadlock or linger.
 const lockParkingSQL = `SELECT pg_advisory_xact_lock('@schema@.hold'::regclass::oid::integer, 0)`
 
-// A row's ctid cannot change while this transaction has the table open and holds the row's lane.
 const (
-	removePendingSQL = `DELETE FROM @schema@.pending WHERE ctid = ANY ($1::tid[])`
-	parkSQL          = `
+	unqueueSQL = `DELETE FROM @schema@.queue WHERE id = ANY ($1::uuid[])`
+	parkSQL    = `
 INSERT INTO @schema@.parked (seq, since, id, size, strand, topic)
 SELECT seq, since, id, size, strand, topic
-FROM unnest($1::tid[]) WITH ORDINALITY t (tid, place) JOIN @schema@.pending p ON p.ctid = t.tid
-ORDER BY place`
+FROM unnest($1::uuid[]) WITH ORDINALITY wanted (id, position) JOIN @schema@.queue USING (id)
+ORDER BY position`
 )
 
 // holdRowsSQL turns holdColumns into rows. A null delay makes a DEAD hold.
@@ -34,13 +33,26 @@ const addHoldsSQL = `INSERT INTO @schema@.hold (strand, topic, attempts, last_er
 ON CONFLICT (strand) DO NOTHING`
 
 // settleLanes queues the statements that end a lane turn.
-func (v verdict) settleLanes(tx *transaction) {
-	v.finish(tx, "pending")
+func (v verdict) settleLanes(tx *transaction, sawGap signal) {
+	var runs runs
+	var unsent []*entry
+	for _, e := range v.finished {
+		if e.result.Outcome == sinks.Acked {
+			runs.add(e, pgtype.Text{String: e.topic.outlet.name, Valid: true})
+		} else {
+			unsent = append(unsent, e)
+		}
+	}
+	for _, e := range slices.Concat(unsent, v.parked) {
+		runs.add(e, pgtype.Text{})
+	}
+	runs.advance(tx, sawGap)
+	finish(tx, "queue", unsent)
 	if len(v.parked) > 0 {
 		tx.queue(lockParkingSQL)
 		tx.queue(addHoldsSQL, holdColumns(v.holds)...)
-		tx.queue(parkSQL, rowsOf(v.parked))
-		tx.queue(removePendingSQL, rowsOf(v.parked))
+		tx.queue(parkSQL, idsOf(v.parked))
+		tx.queue(unqueueSQL, idsOf(v.parked))
 	}
 }
 
@@ -65,30 +77,27 @@ func (v verdict) settleHolds(tx *transaction, claimed [][]byte) {
 		changed[h.head.strand] = h
 	}
 	tx.queue(lockParkingSQL)
-	v.finish(tx, "parked")
+	finish(tx, "parked", v.finished)
 	tx.queue(dropEmptyHoldsSQL, claimed)
 	tx.queue(updateHoldsSQL, holdColumns(slices.Collect(maps.Values(changed)))...)
 }
 
 // An entry whose message is gone has no outcome, and gets no row in done.
 const finishSQL = `
-WITH finished AS (DELETE FROM @schema@.%s WHERE ctid = ANY ($1::tid[]) RETURNING id, seq, strand)
+WITH finished AS (DELETE FROM @schema@.%s WHERE id = ANY ($1::uuid[]) RETURNING id, seq, strand)
 INSERT INTO @schema@.done (id, seq, strand, outcome, attempts, sink, last_error)
 SELECT id, seq, strand, $2, $3, $4, $5 FROM finished WHERE $2::text <> ''`
 
-// finish moves the finished entries from their queue to done, with one statement for all that
-// ended alike.
-func (v verdict) finish(tx *transaction, queue string) {
+// finish moves entries from their table to done, with one statement for all that ended alike.
+func finish(tx *transaction, table string, entries []*entry) {
 	type ending struct {
 		outcome   string
 		attempts  int
 		sink      string
 		lastError pgtype.Text
 	}
-	groups := map[ending]*[]pgtype.TID{}
-	var previous ending
-	var rows *[]pgtype.TID
-	for _, e := range v.finished {
+	groups := map[ending][]*entry{}
+	for _, e := range entries {
 		var end ending
 		if e.topic != nil {
 			end = ending{outcome: "SENT", attempts: e.attempts + 1, sink: e.topic.outlet.name}
@@ -96,25 +105,19 @@ func (v verdict) finish(tx *transaction, queue string) {
 		if e.result.Outcome == sinks.Rejected {
 			end.outcome, end.lastError = "DEAD", errorText(e.result.Err)
 		}
-		if end != previous || rows == nil {
-			if previous = end; groups[end] == nil {
-				groups[end] = new([]pgtype.TID)
-			}
-			rows = groups[end]
-		}
-		*rows = append(*rows, e.row)
+		groups[end] = append(groups[end], e)
 	}
-	for end, rows := range groups {
-		tx.queue(fmt.Sprintf(finishSQL, queue), *rows, end.outcome, end.attempts, end.sink, end.lastError)
+	for end, group := range groups {
+		tx.queue(fmt.Sprintf(finishSQL, table), idsOf(group), end.outcome, end.attempts, end.sink, end.lastError)
 	}
 }
 
-func rowsOf(entries []*entry) []pgtype.TID {
-	rows := make([]pgtype.TID, len(entries))
+func idsOf(entries []*entry) pgtype.FlatArray[pgtype.UUID] {
+	ids := make([]pgtype.UUID, len(entries))
 	for i, e := range entries {
-		rows[i] = e.row
+		ids[i] = pgtype.UUID{Bytes: e.id, Valid: true}
 	}
-	return rows
+	return ids
 }
 
 func holdColumns(holds []hold) []any {

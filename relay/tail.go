@@ -14,18 +14,23 @@ const (
 	tailLookBack = 3 * time.Second
 )
 
+// Done has no time of commit, so its rows count from when they finished.
 const numberedSinceSQL = `
-SELECT array_agg(id ORDER BY seq) FROM (
-    SELECT id, seq FROM @schema@.pending WHERE lane = ANY (ARRAY(TABLE @schema@.lane)) AND seq > $1
+SELECT array_agg(id ORDER BY since, seq) FROM (
+    SELECT id, seq, since FROM @schema@.lane, LATERAL (
+        SELECT * FROM @schema@.queue WHERE seq > ($1::bigint[])[lane + 1] AND seq < upper(numbers) ORDER BY seq) q
     UNION ALL
-    SELECT id, seq FROM @schema@.parked WHERE seq > $1
-    UNION ALL
-    SELECT id, seq FROM @schema@.done WHERE done_at >= $2 AND seq > $1
+    SELECT id, seq, since FROM (
+        SELECT id, seq, since, strand FROM @schema@.parked
+        UNION ALL
+        SELECT id, seq, done_at, strand FROM @schema@.done WHERE done_at >= $2
+    ) moved WHERE seq > $1[@schema@.lane_of(strand) + 1]
 ) numbered`
 
 type tailMark struct {
-	Number int64
-	At     time.Time
+	// Numbers has the highest of each lane.
+	Numbers []int64
+	At      time.Time
 }
 
 // Tail shows each message that commits or falls due from now on, until ctx ends. It changes
@@ -34,7 +39,7 @@ type tailMark struct {
 func (o *Operator) Tail(ctx context.Context, show func(MessageReport) error) error {
 	var marks []tailMark
 	for seen := map[pgtype.UUID]bool{}; len(marks) == 0 || sleep(ctx, tailPoll); {
-		now, err := list[tailMark](ctx, o.db, `SELECT (`+lastNumberSQL+`), now()`)
+		now, err := list[tailMark](ctx, o.db, `SELECT (`+highestNumbersSQL+`), now()`)
 		if marks = append(marks, now...); err == nil {
 			seen, err = o.showUnseen(ctx, marks[0], seen, show)
 		}
@@ -52,7 +57,7 @@ func (o *Operator) Tail(ctx context.Context, show func(MessageReport) error) err
 }
 
 func (o *Operator) showUnseen(ctx context.Context, since tailMark, seen map[pgtype.UUID]bool, show func(MessageReport) error) (map[pgtype.UUID]bool, error) {
-	ids, err := surveyValue[[]pgtype.UUID](ctx, o.db, numberedSinceSQL, since.Number, since.At)
+	ids, err := surveyValue[[]pgtype.UUID](ctx, o.db, numberedSinceSQL, since.Numbers, since.At)
 	if err != nil {
 		return nil, err
 	}

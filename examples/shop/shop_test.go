@@ -50,7 +50,7 @@ func TestTheBooksAgreeAfterCrashes(t *testing.T) {
 		require.Contains(t, reconcile(), "the books differ")
 
 		// Killed in the middle of the backlog, they have done work that the broker has not heard of.
-		testkit.Await(t, true, func() bool { return count("outbox.done") > 0 })
+		testkit.Await(t, true, func() bool { return count("outbox.finished") > 0 })
 		for _, name := range []string{"inventory", "balance", "coupons"} {
 			consumer := start("consume", name)
 			testkit.Await(t, true, func() bool { return count("outbox.inbox WHERE consumer = '"+name+"'") > 10 })

@@ -73,7 +73,7 @@ func runChaos(t *testing.T, broker testenv.Broker, nodes int) {
 	owner := testkit.Pool(t, database.url(testkit.OwnerRole))
 	testkit.Await(t, 0, func() int {
 		return testkit.Value[int](t, owner, `
-			SELECT (SELECT count(*) FROM outbox.message) - (SELECT count(*) FROM outbox.done) + (SELECT count(*) FROM pg_prepared_xacts)
+			SELECT (SELECT count(*) FROM outbox.message) - (SELECT count(*) FROM outbox.finished) + (SELECT count(*) FROM pg_prepared_xacts)
 				+ (SELECT count(*) FROM outbox.half_transaction WHERE state = 'HALF')`)
 	})
 	report := judge(t, owner, broker, brokers.topic).Add(judge(t, owner, brokers.side, brokers.sideTopic))

@@ -98,6 +98,12 @@ func (d *Database) Exec(sql string, args ...any) {
 	require.NoError(d.t, err)
 }
 
+// ResetSequences does to the default outbox what an upgrade by logical replication does.
+func (d *Database) ResetSequences() {
+	d.t.Helper()
+	d.Exec(`DO $$ BEGIN FOR lane IN 0..15 LOOP EXECUTE format('ALTER SEQUENCE outbox.seq_%s RESTART', lane); END LOOP; END $$`)
+}
+
 // Begin opens a transaction that is rolled back with the test unless it has ended.
 func Begin(t testing.TB, pool *pgxpool.Pool) pgx.Tx {
 	t.Helper()

@@ -98,16 +98,13 @@ func TestCheckNamesTheCure(t *testing.T) {
 func TestMigrateRepairsAResetSequenceWithoutBlockingWriters(t *testing.T) {
 	t.Parallel()
 	db := testkit.NewOutbox(t)
-	db.Exec(`
-		SELECT setval('outbox.seq', 1000);
-		UPDATE outbox.floor SET seqs = array_fill(1000, ARRAY[16])`)
 	db.Exec(`SELECT outbox.enqueue('t', 'k', '1')`)
-	db.Exec(`ALTER SEQUENCE outbox.seq RESTART`)
+	db.ResetSequences()
 	db.Exec(`SELECT outbox.enqueue('t', 'k', '2')`)
 	require.ErrorIs(t, schema.Check(t.Context(), db.Owner, ""), schema.ErrSequenceReset)
 
 	turn := testkit.Begin(t, db.Owner)
-	_, err := turn.Exec(t.Context(), `LOCK outbox.pending IN ROW EXCLUSIVE MODE`)
+	_, err := turn.Exec(t.Context(), `LOCK outbox.queue IN ROW EXCLUSIVE MODE`)
 	require.NoError(t, err)
 	migrated := make(chan error, 1)
 	go func() {
@@ -115,7 +112,7 @@ func TestMigrateRepairsAResetSequenceWithoutBlockingWriters(t *testing.T) {
 		migrated <- err
 	}()
 	testkit.Await(t, true, func() bool {
-		return testkit.Value[bool](t, db.Owner, `SELECT count(*) > 0 FROM pg_locks WHERE relation = 'outbox.pending'::regclass AND NOT granted`)
+		return testkit.Value[bool](t, db.Owner, `SELECT count(*) > 0 FROM pg_locks WHERE relation = 'outbox.queue'::regclass AND NOT granted`)
 	})
 	db.Exec(`SET LOCAL lock_timeout = '30s'; SELECT outbox.enqueue('t', 'k', '3')`)
 	require.NoError(t, turn.Rollback(t.Context()))
@@ -126,9 +123,9 @@ func TestMigrateRepairsAResetSequenceWithoutBlockingWriters(t *testing.T) {
 	require.Equal(t, []string{"1", "2", "3", "4"}, queue(t, db))
 }
 
-// queue lists the pending payloads in the order that a relay would send them.
+// queue lists the pending payloads by key, in the order that a relay would send them.
 func queue(t *testing.T, db *testkit.Database) []string {
 	t.Helper()
 	return testkit.Column[string](t, db.Owner,
-		`SELECT convert_from(payload, 'UTF8') FROM outbox.pending JOIN outbox.message USING (id) ORDER BY seq`)
+		`SELECT convert_from(payload, 'UTF8') FROM outbox.pending JOIN outbox.message USING (id) ORDER BY key, seq`)
 }

@@ -11,30 +11,25 @@ import (
 var ErrSequenceReset = fmt.Errorf(
 	`%w: its sequence was reset, as by an upgrade through logical replication; run "outbox-relay migrate"`, ErrUnusable)
 
-// The sequence is read after the snapshot was taken, so it can only trail if it was reset.
-const numberingBrokenSQL = `
-SELECT EXISTS (
-    SELECT FROM @schema@.floor, unnest(seqs) WITH ORDINALITY l (floor, number),
-    LATERAL (SELECT min(seq) AS first, max(seq) AS last FROM @schema@.pending WHERE lane = (l.number - 1)::smallint) p
-    WHERE p.first <= l.floor OR greatest(p.last, l.floor) > (SELECT last_value FROM @schema@.seq))`
+const numberingBrokenSQL = `SELECT bool_or(broken) FROM @schema@.numbering`
 
 func numberingBroken(ctx context.Context, tx pgx.Tx, name Name) (broken bool, err error) {
 	err = tx.QueryRow(ctx, name.Expand(numberingBrokenSQL), unprepared).Scan(&broken)
 	return broken, err
 }
 
-// Rows under a floor were written after the reset, so they go behind all others, in their order.
+// Stranded rows were written after the reset, so they go behind all others, in their order.
 const repairNumberingSQL = `
-LOCK @schema@.pending, @schema@.floor IN EXCLUSIVE MODE;
-SELECT setval('@schema@.seq', greatest(
-    (SELECT last_value FROM @schema@.seq),
-    (SELECT max(seq) FROM @schema@.pending),
-    (SELECT max(floor) FROM @schema@.floor f, unnest(f.seqs) AS u (floor))));
-WITH stranded AS (
-    DELETE FROM @schema@.pending p USING @schema@.floor f WHERE p.seq <= f.seqs[p.lane + 1] RETURNING p.*
-)
-INSERT INTO @schema@.pending (since, id, size, lane, strand, topic)
-SELECT since, id, size, lane, strand, topic FROM stranded ORDER BY seq`
+LOCK @schema@.queue IN EXCLUSIVE MODE;
+SELECT setval(@schema@.sequence_of(lane), greatest(highest, pg_sequence_last_value(@schema@.sequence_of(lane)))) FROM @schema@.numbering;
+DO $$
+DECLARE
+    ids uuid[] := ARRAY(SELECT id FROM @schema@.stranded ORDER BY seq);
+BEGIN
+    DELETE FROM @schema@.queue WHERE id = ANY (ids);
+    PERFORM @schema@.join_queue(ids);
+END
+$$`
 
 func repairNumbering(ctx context.Context, tx pgx.Tx, name Name) error {
 	broken, err := numberingBroken(ctx, tx, name)

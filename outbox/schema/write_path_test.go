@@ -114,7 +114,7 @@ func TestNumbersFollowCommitOrderWithoutWaits(t *testing.T) {
 	testkit.Value[string](t, second, `SELECT outbox.enqueue('t', 'k1', 'committed first, k1')`)
 	require.NoError(t, second.Commit(t.Context()))
 	require.NoError(t, first.Commit(t.Context()))
-	require.Equal(t, []string{"committed first, k2", "committed first, k1", "written first, k1", "written first, k2"}, queue(t, db))
+	require.Equal(t, []string{"committed first, k1", "written first, k1", "committed first, k2", "written first, k2"}, queue(t, db))
 }
 
 func TestSavepointRollbackTakesItsMessageBack(t *testing.T) {
@@ -165,20 +165,19 @@ func TestUnsentMessagesCannotBeChangedOrRemoved(t *testing.T) {
 		require.ErrorContains(t, err, "cannot be", statement)
 	}
 
-	db.Exec(`WITH sent AS (DELETE FROM outbox.pending RETURNING id)
-		INSERT INTO outbox.done (id, seq, strand, attempts, outcome) SELECT id, 1, '', 1, 'SENT' FROM sent`)
+	db.Exec(`INSERT INTO outbox.receipt SELECT seq, seq, now(), 'sink' FROM outbox.queue`)
 	db.Exec(`DELETE FROM outbox.message`)
-	require.Zero(t, testkit.Value[int](t, db.Owner, `SELECT count(*) FROM outbox.done`))
+	require.Zero(t, testkit.Value[int](t, db.Owner, `SELECT count(*) FROM outbox.queue`))
 }
 
 func TestRolesHaveNoMoreThanTheyNeed(t *testing.T) {
 	t.Parallel()
 	db := testkit.NewOutbox(t)
 	for role, statements := range map[string]string{
-		testkit.AppRole: `DELETE FROM outbox.message; DELETE FROM outbox.pending; SELECT FROM outbox.lane FOR UPDATE;
-			SELECT nextval('outbox.seq'); SELECT outbox.set_max_payload_bytes(1);
+		testkit.AppRole: `DELETE FROM outbox.message; DELETE FROM outbox.queue; SELECT FROM outbox.lane FOR UPDATE;
+			SELECT nextval('outbox.seq_0'); SELECT outbox.set_max_payload_bytes(1);
 			DELETE FROM outbox.half_message; DELETE FROM outbox.inbox; SELECT outbox.half_decide('g', 'id', 'COMMITTED', 'operator')`,
-		testkit.RelayRole: `SELECT outbox.enqueue('t', 'k', 'p'); INSERT INTO outbox.message (topic) VALUES ('t'); SELECT setval('outbox.seq', 1)`,
+		testkit.RelayRole: `SELECT outbox.enqueue('t', 'k', 'p'); INSERT INTO outbox.message (topic) VALUES ('t'); SELECT setval('outbox.seq_0', 1)`,
 	} {
 		pool := testkit.Pool(t, db.URL(role))
 		for statement := range strings.SplitSeq(statements, ";") {

@@ -19,7 +19,7 @@ BEGIN
 END
 $$;
 
--- Written once. Each row has its state in exactly one of scheduled, pending, parked and done.
+-- Written once. Each row has its state in exactly one of scheduled, queue, parked and done.
 CREATE TABLE @schema@.message (
     id         uuid PRIMARY KEY DEFAULT @schema@.new_id(),
     topic      text NOT NULL,

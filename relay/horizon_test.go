@@ -14,14 +14,20 @@ import (
 	"github.com/outboxrelay/outbox-relay/relay"
 )
 
-func (w *world) awaitFloorAtLastNumber() {
-	w.t.Helper()
-	testkit.Await(w.t, true, func() bool {
-		return testkit.Value[bool](w.t, w.Owner, `SELECT last_value = ALL (seqs) FROM outbox.seq, outbox.floor`)
-	})
+// gaps counts the ranges of numbers that turns still look at, before each lane's last.
+func (w *world) gaps() int {
+	return testkit.Value[int](w.t, w.Owner, `SELECT count(*) - 16 FROM outbox.lane_progress, unnest(waiting)`)
 }
 
-func TestTheFloorWaitsForANumberThatIsNotCommittedYet(t *testing.T) {
+// keepSending gives the key's lane turns for that long, and returns how many messages that took.
+func (w *world) keepSending(key string, duration time.Duration) (count int) {
+	for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		count += len(w.enqueue(key, "prompt"))
+	}
+	return count
+}
+
+func TestAGapStaysForANumberThatIsNotCommittedYet(t *testing.T) {
 	for name, steps := range map[string][2]string{
 		"immediate constraints": {`SET CONSTRAINTS ALL IMMEDIATE`, `COMMIT`},
 		"prepared":              {`PREPARE TRANSACTION 'late'`, `COMMIT PREPARED 'late'`},
@@ -34,19 +40,34 @@ func TestTheFloorWaitsForANumberThatIsNotCommittedYet(t *testing.T) {
 			defer conn.Release()
 			_, err = conn.Exec(t.Context(), `BEGIN; SELECT outbox.enqueue('`+w.topic+`', 'k', 'late'); `+steps[0])
 			require.NoError(t, err)
-			w.enqueue("k", "prompt")
-			w.AwaitStatuses(testkit.Statuses{"SENT": 1})
-			time.Sleep(2500 * time.Millisecond) // two tries to raise the floor
+			sent := w.keepSending("k", 3*time.Second) // the horizon is tried each second
+			w.AwaitStatuses(testkit.Statuses{"SENT": sent})
+			require.Equal(t, 1, w.gaps())
 
 			_, err = conn.Exec(t.Context(), steps[1])
 			require.NoError(t, err)
-			w.AwaitStatuses(testkit.Statuses{"SENT": 2})
-			w.awaitFloorAtLastNumber()
+			w.AwaitStatuses(testkit.Statuses{"SENT": sent + 1})
+			require.Zero(t, w.gaps())
 		})
 	}
 }
 
-func TestTheFloorStrandsNoSlowCommit(t *testing.T) {
+func TestTheNumbersOfFailedCommitsAreForgotten(t *testing.T) {
+	w := newWorld(t)
+	for range 50 {
+		w.Exec(`BEGIN; SELECT outbox.enqueue('` + w.topic + `', 'k', 'never'); SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK`)
+		w.enqueue("k", "committed")
+	}
+	w.start(relay.Config{})
+	w.AwaitStatuses(testkit.Statuses{"SENT": 50})
+	testkit.Await(t, 0, func() int {
+		w.enqueue("k", "later")
+		return w.gaps()
+	})
+	require.NotContains(t, w.payloads(), "never")
+}
+
+func TestTheHorizonStrandsNoSlowCommit(t *testing.T) {
 	w := newWorld(t)
 	for range 3 {
 		w.start(relay.Config{})
@@ -73,17 +94,18 @@ func TestPollsStayCheapBehindOldTransactions(t *testing.T) {
 		require.NoError(t, err)
 	}
 	w.start(relay.Config{})
-	w.enqueueNumbers(w.topic, 20_000, 100)
-	w.AwaitStatuses(testkit.Statuses{"SENT": 20_000})
-	w.awaitFloorAtLastNumber()
+	for sent := 1; sent <= 100; sent++ {
+		w.enqueueNumbers(w.topic, 50, 50)
+		w.AwaitStatuses(testkit.Statuses{"SENT": 50 * sent})
+	}
 
 	tx := testkit.Begin(t, w.Owner)
 	entriesRead := func() int {
-		return testkit.Value[int](t, tx, `SELECT pg_stat_get_xact_tuples_returned('outbox.pending_pkey'::regclass)
-			+ pg_stat_get_xact_tuples_returned('outbox.floor_pkey'::regclass)`)
+		return testkit.Value[int](t, tx, `SELECT pg_stat_get_xact_tuples_returned('outbox.queue_pkey'::regclass)
+			+ pg_stat_get_xact_tuples_returned('outbox.progress_pkey'::regclass)`)
 	}
 	before := entriesRead()
 	require.Empty(t, testkit.Value[[]int16](t, tx, `SELECT outbox.waiting_lanes()`))
-	require.InDelta(t, 10, entriesRead()-before, 9)
+	require.InDelta(t, 20, entriesRead()-before, 19)
 	require.Equal(t, 8192, testkit.Value[int](t, tx, `SELECT pg_relation_size('outbox.lane')`))
 }

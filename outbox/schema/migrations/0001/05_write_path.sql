@@ -68,9 +68,10 @@ DECLARE
     durable text := @schema@.commit_durably();
 BEGIN
     IF NEW.deliver_at > clock_timestamp() THEN
-        INSERT INTO @schema@.scheduled (deliver_at, id, size, strand, topic) VALUES (NEW.deliver_at, NEW.id, size, strand, NEW.topic);
+        INSERT INTO @schema@.scheduled (deliver_at, id, strand, topic) VALUES (NEW.deliver_at, NEW.id, strand, NEW.topic);
     ELSE
-        INSERT INTO @schema@.pending (id, size, lane, strand, topic) VALUES (NEW.id, size, @schema@.lane_of(strand), strand, NEW.topic);
+        INSERT INTO @schema@.queue (seq, id, size, place, strand, topic)
+        VALUES (@schema@.draw_number(strand), NEW.id, size, NEW.ctid, strand, NEW.topic);
     END IF;
     RETURN NULL;
 END
@@ -97,11 +98,16 @@ ALTER TABLE @schema@.message ENABLE REPLICA TRIGGER refuse_replica_role;
 CREATE FUNCTION @schema@.forget_messages() RETURNS trigger LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
+    ids uuid[] := ARRAY(SELECT id FROM deleted);
     finished bigint;
 BEGIN
-    DELETE FROM @schema@.done WHERE id = ANY (ARRAY(SELECT id FROM deleted));
-    GET DIAGNOSTICS finished = ROW_COUNT;
-    IF finished < (SELECT count(*) FROM deleted) THEN
+    WITH sent AS (
+        DELETE FROM @schema@.queue WHERE ctid = ANY (ARRAY(SELECT ctid FROM @schema@.receipted WHERE id = ANY (ids))) RETURNING 1
+    ), others AS (
+        DELETE FROM @schema@.done WHERE id = ANY (ids) RETURNING 1
+    )
+    SELECT (SELECT count(*) FROM sent) + (SELECT count(*) FROM others) INTO finished;
+    IF finished < cardinality(ids) THEN
         RAISE 'outbox: an unsent message cannot be deleted' USING ERRCODE = 'object_not_in_prerequisite_state';
     END IF;
     RETURN NULL;

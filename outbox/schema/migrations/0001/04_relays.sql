@@ -37,16 +37,13 @@ CREATE TABLE @schema@.chore (
 -- times a second; as a function it keeps its plan without a prepared statement.
 CREATE FUNCTION @schema@.waiting_lanes() RETURNS smallint[] LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
-DECLARE
-    floors bigint[] := (SELECT seqs FROM @schema@.floor ORDER BY generation DESC LIMIT 1);
 BEGIN
     RETURN ARRAY(
-        SELECT l.number - 1
-        FROM unnest(floors) WITH ORDINALITY l (floor, number),
-        LATERAL (
-            SELECT p.seq FROM @schema@.pending p
-            WHERE p.lane = (l.number - 1)::smallint AND p.seq > l.floor ORDER BY p.seq LIMIT 1
+        SELECT p.lane FROM @schema@.lane_progress p, LATERAL (
+            SELECT since FROM unnest(p.waiting) r,
+                LATERAL (SELECT since FROM @schema@.queue WHERE seq >= lower(r) AND seq < upper(r) ORDER BY seq LIMIT 1) q
+            LIMIT 1
         ) head
-        ORDER BY head.seq);
+        ORDER BY head.since);
 END
 $$;

@@ -1,12 +1,12 @@
 -- Privileges ----------------------------------------------------------------------------------
 
-CREATE FUNCTION @schema@.relay_privileges() RETURNS TABLE (relation text, privilege text) LANGUAGE sql IMMUTABLE AS $$
+CREATE FUNCTION @schema@.relay_privileges() RETURNS TABLE (relation text, privilege text) LANGUAGE sql STABLE AS $$
     SELECT relation, privilege FROM (VALUES
-        ('{SELECT}', '{schema_version,message_status,half_status,stateless_message}'),
-        ('{SELECT,USAGE}', '{seq}'),
-        ('{SELECT,UPDATE}', '{lane,floor,routing}'),
+        ('{SELECT}', '{schema_version,message_status,half_status,stateless_message,lane_progress,pending,receipted,finished,numbering}'),
+        ('{USAGE}', ARRAY(SELECT 'seq_' || generate_series(0, 15))::text),
+        ('{SELECT,UPDATE}', '{lane,progress,horizon,routing}'),
         ('{SELECT,DELETE}', '{message,scheduled,half_transaction,half_message,half_step,half_answer,transaction_log,inbox}'),
-        ('{SELECT,INSERT,DELETE}', '{pending,parked,half_check,pause}'),
+        ('{SELECT,INSERT,DELETE}', '{queue,receipt,parked,half_check,pause}'),
         ('{SELECT,INSERT,UPDATE,DELETE}', '{hold,done,relay,chore}')
     ) g (privileges, relations), unnest(relations::text[]) relation, unnest(privileges::text[]) privilege
 $$;

@@ -1,0 +1,168 @@
+package relay
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outboxrelay/outbox-relay/sinks"
+)
+
+// The first row lists the entries, and the others have their content in any order: looking up
+// an array takes half the time of a join. The list ends once the bytes before a row reach $1.
+const readSQL = `
+WITH head AS MATERIALIZED (
+    SELECT entries, held, addresses, CASE WHEN bytes <= $1::bigint THEN cardinality(sizes) ELSE (
+        SELECT count(*)::integer FROM (SELECT sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM unnest(sizes) size) _
+        WHERE before < $1) END AS taken
+    FROM (
+        SELECT string_agg(int8send(seq) || uuid_send(id) || strand, '') AS entries, string_agg(strand, '') FILTER (WHERE held) AS held,
+            array_agg(%[2]s) AS addresses, array_agg(size) AS sizes, sum(size) AS bytes
+        FROM (%[1]s) candidates
+    ) _
+)
+SELECT NULL::uuid, NULL::timestamptz, NULL, NULL, substr(entries, 1, taken * 40), NULL, NULL::uuid, NULL, NULL, held FROM head
+UNION ALL
+SELECT id, created_at, topic, key, payload, headers::text, CASE WHEN keeps_id THEN replay_of END, producer_group, transaction_id, NULL
+FROM @schema@.message WHERE %[3]s = ANY ((SELECT addresses[:taken] FROM head)::%[4]s[])`
+
+const listedBytes = 40
+
+const (
+	idColumn = iota
+	createdColumn
+	topicColumn
+	keyColumn
+	payloadColumn
+	headersColumn
+	publicIDColumn
+	groupColumn
+	transactionColumn
+	heldColumn
+	listColumn = payloadColumn
+)
+
+// readByID makes the statement that turn.read expects, from a query for seq, id, size, strand and held.
+func readByID(candidates string) string { return fmt.Sprintf(readSQL, candidates, "id", "id", "uuid") }
+
+// readByPlace is much faster, but misses content that has moved.
+func readByPlace(candidates string) string {
+	return fmt.Sprintf(readSQL, candidates, "place", "ctid", "tid")
+}
+
+// turn is one batch of entries, in an order that keeps each strand's.
+type turn struct {
+	entries []entry
+	bytes   int
+	// missing counts the entries whose content was not found.
+	missing int
+}
+
+// read decodes raw values into a few large allocations: this loop is most of the relay's work.
+func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
+	if !rows.Next() {
+		return nil
+	}
+	byID := t.list(rows.RawValues()[listColumn], rows.RawValues()[heldColumn])
+	topics := map[string]*topicInfo{}
+	var content arena
+	var names strings.Builder
+	names.Grow(len(t.entries) * longestDeliveryID)
+	for err == nil && rows.Next() {
+		raw := rows.RawValues()
+		index, listed := byID[[16]byte(raw[idColumn])]
+		if !listed {
+			continue
+		}
+		e, topic, id := &t.entries[index], raw[topicColumn], raw[idColumn]
+		if e.topic = topics[string(topic)]; e.topic == nil {
+			name := string(topic)
+			e.topic = &topicInfo{name, routes.target(name)}
+			topics[name] = e.topic
+		}
+		if raw[publicIDColumn] != nil {
+			id = raw[publicIDColumn]
+		}
+		// The number and the creation time tell a message from its namesake in another database,
+		// and from itself when an operator queues it again.
+		deliveryID := addDeliveryID(&names, id, uint64(e.seq)+binary.BigEndian.Uint64(raw[createdColumn]))
+		e.message = sinks.Message{
+			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.topic,
+			Key: content.copy(raw[keyColumn]), Payload: content.copy(raw[payloadColumn]),
+		}
+		if raw[transactionColumn] != nil {
+			e.half = &halfName{string(raw[groupColumn]), string(raw[transactionColumn])}
+		}
+		e.message.Headers, err = parseHeaders(raw[headersColumn])
+		t.bytes += len(topic) + len(e.message.Key) + len(e.message.Payload) + len(raw[headersColumn])
+		t.missing--
+	}
+	return err
+}
+
+// list starts the turn afresh with entries that lack their content, and indexes them by id.
+func (t *turn) list(listed, heldStrands []byte) map[[16]byte]int32 {
+	held := map[strand]bool{}
+	for s := range slices.Chunk(heldStrands, len(strand{})) {
+		held[strand(s)] = true
+	}
+	count := len(listed) / listedBytes
+	*t = turn{entries: make([]entry, count), missing: count}
+	byID := make(map[[16]byte]int32, count)
+	for i := range t.entries {
+		e, fields := &t.entries[i], listed[i*listedBytes:]
+		e.seq, e.id, e.strand = int64(binary.BigEndian.Uint64(fields)), [16]byte(fields[8:]), strand(fields[24:])
+		e.held, byID[e.id] = held[e.strand], int32(i)
+	}
+	return byID
+}
+
+const uuidLength, longestDeliveryID = 36, 50
+
+func addDeliveryID(names *strings.Builder, id []byte, stamp uint64) string {
+	text := make([]byte, 0, longestDeliveryID)
+	for _, group := range [][]byte{id[:4], id[4:6], id[6:8], id[8:10]} {
+		text = append(hex.AppendEncode(text, group), '-')
+	}
+	start := names.Len()
+	names.Write(strconv.AppendUint(append(hex.AppendEncode(text, id[10:]), '.'), stamp, 32))
+	return names.String()[start:]
+}
+
+func parseHeaders(text []byte) ([]sinks.Header, error) {
+	if text == nil {
+		return nil, nil
+	}
+	var values map[string]string
+	if err := json.Unmarshal(text, &values); err != nil {
+		return nil, err
+	}
+	headers := make([]sinks.Header, 0, len(values))
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		headers = append(headers, sinks.Header{Name: name, Value: values[name]})
+	}
+	return headers, nil
+}
+
+// arena copies small values into shared blocks. Nothing is reused, since a client that has
+// timed out may still be reading.
+type arena struct{ block []byte }
+
+func (a *arena) copy(value []byte) []byte {
+	const largestBlock = 64 << 10
+	if len(value) == 0 || len(value) > largestBlock/8 {
+		return slices.Clone(value)
+	}
+	if len(value) > cap(a.block)-len(a.block) {
+		a.block = make([]byte, 0, min(2*(cap(a.block)+len(value)), largestBlock))
+	}
+	a.block = append(a.block, value...)
+	return slices.Clip(a.block[len(a.block)-len(value):])
+}
