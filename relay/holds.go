@@ -98,6 +98,8 @@ WHERE (SELECT fingerprint FROM @schema@.routing) = $2`)
 // turn publishes up to rows parked messages of a topic's due holds.
 func (w *retrier) turn(ctx context.Context, topic string, rows int) (finished int, full bool, err error) {
 	var verdict verdict
+	batch := newTurn()
+	defer batch.release()
 	err = w.db.transact(ctx, func(ctx context.Context, tx *transaction) error {
 		strands, attempts, err := claimHolds(ctx, tx, topic, rows)
 		if err != nil || len(strands) == 0 {
@@ -106,7 +108,6 @@ func (w *retrier) turn(ctx context.Context, topic string, rows int) (finished in
 		if w.catchingUp && w.outlet.obstacle(topic) == nil {
 			tx.queue(pauseLanesSQL, strands)
 		}
-		var batch turn
 		perStrand := rows / len(strands)
 		tx.queue(readHoldsSQL, w.size.bytes(), w.routes.fingerprint, strands, attempts, perStrand).
 			Query(func(rows pgx.Rows) error { return batch.read(rows, w.routes) })

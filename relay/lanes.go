@@ -63,11 +63,12 @@ var readLanesSQL, rereadLanesSQL = readByPlace(laneRowsSQL), readByID(laneRowsSQ
 // laneTurn publishes from up to share of the candidates, and reports whether more may be waiting.
 func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, long bool, size *batchSize) (backlog bool, err error) {
 	var verdict verdict
+	batch := newTurn()
+	defer batch.release()
 	release := func() {}
 	defer func() { release() }()
 	err = r.db.transact(ctx, func(ctx context.Context, tx *transaction) error {
 		var lanes []int16
-		var batch turn
 		read := func(sql string) error {
 			tx.queue(sql, size.bytes(), r.routes.fingerprint, size.rows(), long).
 				Query(func(rows pgx.Rows) error { return batch.read(rows, r.routes) })

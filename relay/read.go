@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 
@@ -63,6 +64,24 @@ type turn struct {
 	bytes   int
 	// missing counts the entries whose content was not found.
 	missing int
+	byID    map[[16]byte]int32
+}
+
+// turns spares the collector a megabyte a batch. Sinks get copies of the entries' messages.
+var turns = sync.Pool{New: func() any { return &turn{byID: map[[16]byte]int32{}} }}
+
+func newTurn() *turn { return turns.Get().(*turn) }
+
+// release ends the life of the entries, and of any verdict on them.
+func (t *turn) release() {
+	t.reset(0)
+	turns.Put(t)
+}
+
+func (t *turn) reset(count int) {
+	clear(t.byID)
+	clear(t.entries)
+	t.entries, t.bytes, t.missing = slices.Grow(t.entries[:0], count)[:count], 0, count
 }
 
 // read decodes raw values into a few large allocations: this loop is most of the relay's work.
@@ -70,14 +89,14 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 	if !rows.Next() {
 		return nil
 	}
-	byID := t.list(rows.RawValues()[listColumn], rows.RawValues()[heldColumn])
+	t.list(rows.RawValues()[listColumn], rows.RawValues()[heldColumn])
 	topics := map[string]*topicInfo{}
 	var content arena
 	var names strings.Builder
 	names.Grow(len(t.entries) * longestDeliveryID)
 	for err == nil && rows.Next() {
 		raw := rows.RawValues()
-		index, listed := byID[[16]byte(raw[idColumn])]
+		index, listed := t.byID[[16]byte(raw[idColumn])]
 		if !listed {
 			continue
 		}
@@ -107,21 +126,18 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 	return err
 }
 
-// list starts the turn afresh with entries that lack their content, and indexes them by id.
-func (t *turn) list(listed, heldStrands []byte) map[[16]byte]int32 {
+// list starts the turn afresh with entries that lack their content.
+func (t *turn) list(listed, heldStrands []byte) {
 	held := map[strand]bool{}
 	for s := range slices.Chunk(heldStrands, len(strand{})) {
 		held[strand(s)] = true
 	}
-	count := len(listed) / listedBytes
-	*t = turn{entries: make([]entry, count), missing: count}
-	byID := make(map[[16]byte]int32, count)
+	t.reset(len(listed) / listedBytes)
 	for i := range t.entries {
 		e, fields := &t.entries[i], listed[i*listedBytes:]
 		e.seq, e.id, e.strand = int64(binary.BigEndian.Uint64(fields)), [16]byte(fields[8:]), strand(fields[24:])
-		e.held, byID[e.id] = held[e.strand], int32(i)
+		e.held, t.byID[e.id] = held[e.strand], int32(i)
 	}
-	return byID
 }
 
 const uuidLength, longestDeliveryID = 36, 50

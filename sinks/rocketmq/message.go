@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/outboxrelay/outbox-relay/sinks"
 	"github.com/outboxrelay/outbox-relay/sinks/internal/batch"
@@ -77,7 +79,7 @@ func encode(chunk []*sinks.Message) []byte {
 func appendProperties(body []byte, message *sinks.Message) []byte {
 	body = appendProperty(body, sinks.HeaderID, message.ID)
 	// Java consumers report this as the message id.
-	body = appendProperty(body, "UNIQ_KEY", strings.ToUpper(strings.ReplaceAll(message.ID, "-", "")))
+	body = appendProperty(body, "UNIQ_KEY", upperHex(make([]byte, 0, 32), message.ID))
 	if len(message.Key) > 0 {
 		body = appendProperty(appendProperty(body, sinks.HeaderKey, message.Key), "__SHARDINGKEY", message.Key)
 	}
@@ -88,6 +90,15 @@ func appendProperties(body []byte, message *sinks.Message) []byte {
 		body = appendProperty(body, header.Name, header.Value)
 	}
 	return body
+}
+
+func upperHex(digits []byte, id string) []byte {
+	for _, digit := range id {
+		if digit != '-' {
+			digits = utf8.AppendRune(digits, unicode.ToUpper(digit))
+		}
+	}
+	return digits
 }
 
 func appendProperty[Text string | []byte](body []byte, name string, value Text) []byte {
