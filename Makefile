@@ -5,12 +5,15 @@ LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0 ru
 TEST := go test -race -count=1 -parallel=6 -timeout=30m
 DATABASE_PACKAGES := ./outbox/... ./relay/...
 SEED := 1
+MODULES := . bench examples/producers internal/interop
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: test test-matrix chaos bench lint services
+.PHONY: test test-matrix chaos bench lint dist services
 
 # Every test, on real servers that the tests download, start and stop.
 test: services
 	TEST_SERVICES=1 $(TEST) ./...
+	cd internal/interop && TEST_SERVICES=1 $(TEST) ./...
 
 # The database's tests again, on the oldest and the newest Postgres, and through PgBouncer.
 test-matrix: services
@@ -27,10 +30,19 @@ bench: services
 	go -C bench run . $(ARGS)
 
 lint:
-	go vet ./...
-	go -C bench vet ./...
-	$(LINT) ./...
-	cd bench && $(LINT) ./...
+	for module in $(MODULES); do (cd $$module && go vet ./... && $(LINT) ./...) || exit; done
+
+# An archive for each platform, and checksums. The version is the commit's tag, or else its time and hash.
+dist:
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o dist/next/ ./cmd/outbox-relay; \
+		name=outbox-relay_$$(go version -m dist/next/outbox-relay | awk '$$1 == "mod" { print $$3 }' | tr -d '()')_$${os}_$$arch; \
+		cp -R README.md CHANGELOG.md config.example.yaml schema.sql docs deploy dist/next; \
+		mv dist/next dist/$$name; tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
+	done
+	cd dist && shasum -a 256 *.tar.gz > SHA256SUMS
 
 services:
 	@.ci/install

@@ -58,6 +58,11 @@ routes:
     # A message that the broker refuses for good blocks its key. With "skip" the key goes on.
     # on_dead: block
 
+    # Adds the headers of CloudEvents 1.0 in binary mode. The content type is optional.
+    # cloudevents:
+    #   source: /shop/orders
+    #   content_type: application/json
+
 # Check-back for half messages, by producer group. A group that is not listed is never checked.
 producer_groups:
   orders:

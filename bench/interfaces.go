@@ -68,7 +68,7 @@ func (l *lab) startAPI(ctx context.Context, db *database, to target) (apiCall, *
 		return nil, nil, err
 	}
 	call := func(ctx context.Context, method, path, body string) error {
-		return request(ctx, method, "http://"+address+path, token, []byte(body))
+		return testenv.Request(ctx, method, "http://"+address+path, token, []byte(body))
 	}
 	return call, relay, await(ctx, func(ctx context.Context) (bool, error) { return call(ctx, http.MethodGet, "/readyz", "") == nil, nil })
 }

@@ -42,6 +42,12 @@ type sqlQueryable interface {
 	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
 }
 
+// SQLTx is a *sql.Tx, or a wrapper of one, as GORM and sqlx have. A pool is none: it cannot commit.
+type SQLTx interface {
+	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+	Commit() error
+}
+
 func sqlQuerier(db sqlQueryable) querier {
 	return func(ctx context.Context, statement string, args arguments) ([]string, error) {
 		for i, arg := range args {

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 
@@ -20,7 +19,7 @@ func Enqueue(ctx context.Context, tx pgx.Tx, messages ...Message) ([]string, err
 }
 
 // EnqueueSQL is Enqueue for database/sql, with any Postgres driver.
-func EnqueueSQL(ctx context.Context, tx *sql.Tx, messages ...Message) ([]string, error) {
+func EnqueueSQL(ctx context.Context, tx SQLTx, messages ...Message) ([]string, error) {
 	return defaultSchema.EnqueueSQL(ctx, tx, messages...)
 }
 
@@ -30,7 +29,7 @@ func (s Schema) Enqueue(ctx context.Context, tx pgx.Tx, messages ...Message) ([]
 }
 
 // EnqueueSQL is the package's EnqueueSQL for this schema.
-func (s Schema) EnqueueSQL(ctx context.Context, tx *sql.Tx, messages ...Message) ([]string, error) {
+func (s Schema) EnqueueSQL(ctx context.Context, tx SQLTx, messages ...Message) ([]string, error) {
 	return s.enqueue(ctx, sqlQuerier(tx), messages)
 }
 

@@ -113,7 +113,7 @@ func (p *Producer) CommitIn(ctx context.Context, tx pgx.Tx, transactionID string
 }
 
 // CommitInSQL is CommitIn for database/sql.
-func (p *Producer) CommitInSQL(ctx context.Context, tx *sql.Tx, transactionID string) error {
+func (p *Producer) CommitInSQL(ctx context.Context, tx SQLTx, transactionID string) error {
 	return p.call(ctx, sqlQuerier(tx), "half_commit", transactionID)
 }
 
@@ -124,7 +124,7 @@ func (p *Producer) Log(ctx context.Context, tx pgx.Tx, transactionID string) err
 }
 
 // LogSQL is Log for database/sql.
-func (p *Producer) LogSQL(ctx context.Context, tx *sql.Tx, transactionID string) error {
+func (p *Producer) LogSQL(ctx context.Context, tx SQLTx, transactionID string) error {
 	return p.call(ctx, sqlQuerier(tx), "log_transaction", transactionID)
 }
 

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -34,7 +35,11 @@ UNION ALL
 SELECT id, created_at, topic, key, payload, headers::text, CASE WHEN keeps_id THEN replay_of END, producer_group, transaction_id, NULL
 FROM @schema@.message WHERE %[3]s = ANY ((SELECT addresses[:taken] FROM head)::%[4]s[])`
 
-const listedBytes = 40
+const (
+	listedBytes = 40
+	// The year 2000, in Unix microseconds.
+	postgresEpoch = 946_684_800_000_000
+)
 
 const (
 	idColumn = iota
@@ -109,9 +114,10 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 		if raw[publicIDColumn] != nil {
 			id = raw[publicIDColumn]
 		}
+		created := binary.BigEndian.Uint64(raw[createdColumn])
 		// The number and the creation time tell a message from its namesake in another database,
 		// and from itself when an operator queues it again.
-		deliveryID := addDeliveryID(&names, id, uint64(e.seq)+binary.BigEndian.Uint64(raw[createdColumn]))
+		deliveryID := addDeliveryID(&names, id, uint64(e.seq)+created)
 		e.message = sinks.Message{
 			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.topic,
 			Key: content.copy(raw[keyColumn]), Payload: content.copy(raw[payloadColumn]),
@@ -120,6 +126,9 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 			e.half = &halfName{string(raw[groupColumn]), string(raw[transactionColumn])}
 		}
 		e.message.Headers, err = parseHeaders(raw[headersColumn])
+		if events := e.topic.cloudEvents; events != nil {
+			e.message.Headers = events.headers(e.topic, &e.message, time.UnixMicro(postgresEpoch+int64(created)).UTC())
+		}
 		t.bytes += len(topic) + len(e.message.Key) + len(e.message.Payload) + len(raw[headersColumn])
 		t.missing--
 	}

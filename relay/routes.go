@@ -22,6 +22,8 @@ type Route struct {
 	Rename Rename
 	// SkipDead lets a key go on without its DEAD message. By default the key waits for an operator.
 	SkipDead bool
+	// CloudEvents, if set, adds the headers that make each message one.
+	CloudEvents *CloudEvents
 }
 
 // Rename derives the broker's name for a topic. The zero value keeps the name.
@@ -33,11 +35,12 @@ type Rename struct {
 }
 
 type route struct {
-	globs    []*glob.Pattern
-	outlet   *outlet
-	replacer *strings.Replacer
-	template string
-	skipDead bool
+	globs       []*glob.Pattern
+	outlet      *outlet
+	replacer    *strings.Replacer
+	template    string
+	skipDead    bool
+	cloudEvents *CloudEvents
 }
 
 type routeTable struct {
@@ -48,9 +51,10 @@ type routeTable struct {
 
 // target is where one topic goes. Without a route, outlet is nil.
 type target struct {
-	outlet   *outlet
-	topic    string
-	skipDead bool
+	outlet      *outlet
+	topic       string
+	skipDead    bool
+	cloudEvents *CloudEvents
 }
 
 var errNoRoute = errors.New("no route matches the topic")
@@ -85,7 +89,12 @@ func compileRoutes(routes []Route, outlets map[string]*outlet) (routeTable, erro
 }
 
 func compileRoute(given Route, out *outlet) (route, error) {
-	compiled := route{outlet: out, template: cmp.Or(given.Rename.To, "{topic}"), skipDead: given.SkipDead}
+	compiled := route{outlet: out, template: cmp.Or(given.Rename.To, "{topic}"), skipDead: given.SkipDead, cloudEvents: given.CloudEvents}
+	if given.CloudEvents != nil {
+		if err := given.CloudEvents.validate(); err != nil {
+			return compiled, err
+		}
+	}
 	if len(given.Topics) == 0 {
 		return compiled, errors.New(`it has no topics; ["*"] matches all`)
 	}
@@ -114,7 +123,7 @@ func compileRoute(given Route, out *outlet) (route, error) {
 func (t routeTable) target(topic string) target {
 	for _, r := range t.routes {
 		if slices.ContainsFunc(r.globs, func(g *glob.Pattern) bool { return g.Match(topic) }) {
-			return target{r.outlet, strings.ReplaceAll(r.template, "{topic}", r.replacer.Replace(topic)), r.skipDead}
+			return target{r.outlet, strings.ReplaceAll(r.template, "{topic}", r.replacer.Replace(topic)), r.skipDead, r.cloudEvents}
 		}
 	}
 	return target{}

@@ -28,6 +28,19 @@ type Inspector interface {
 	MaxMessageBytes(ctx context.Context, topic string) (int, error)
 }
 
+// CloudEventBinding is a Sink whose broker has its own names for the attributes of a CloudEvent.
+type CloudEventBinding interface {
+	CloudEventHeader(attribute string) string
+}
+
+// CloudEventHeader names the header for an attribute: as the sink says, or else as NATS does.
+func CloudEventHeader(sink Sink, attribute string) string {
+	if binding, ok := sink.(CloudEventBinding); ok {
+		return binding.CloudEventHeader(attribute)
+	}
+	return "ce-" + attribute
+}
+
 // Headers that sinks add.
 const (
 	// HeaderID carries Message.ID on every broker.

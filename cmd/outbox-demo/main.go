@@ -2,22 +2,19 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/outboxrelay/outbox-relay/internal/cli"
 )
 
 func main() {
 	root := &cobra.Command{
-		Use:           "outbox-demo",
-		Short:         "Place orders, relay their events, and verify what arrived",
-		Args:          cobra.NoArgs,
-		SilenceUsage:  true,
-		SilenceErrors: true,
+		Use:   "outbox-demo",
+		Short: "Place orders, relay their events, and verify what arrived",
+		Args:  cobra.NoArgs,
 	}
 	serve := root.Flags().Bool("serve", false, "show the dashboard under live traffic with some failures")
 	root.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -28,9 +25,7 @@ func main() {
 	}
 	root.AddCommand(compareCommand(), produceCommand())
 	root.CompletionOptions.DisableDefaultCmd = true
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	if err := root.ExecuteContext(ctx); err != nil {
+	if err := cli.Execute(root); err != nil {
 		fmt.Fprintln(os.Stderr, "outbox-demo:", err)
 		os.Exit(1)
 	}

@@ -2,34 +2,28 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
-	"syscall"
 	_ "time/tzdata" // a bare image has no time zones
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
+	"github.com/outboxrelay/outbox-relay/internal/cli"
 	"github.com/outboxrelay/outbox-relay/relay"
 )
 
 func main() {
 	root := group("outbox-relay", "Publish a Postgres outbox to Kafka, NATS or RocketMQ",
-		runCommand(), migrateCommand(), schemaCommand(), statusCommand(), doctorCommand(), inspectCommand(), tailCommand(),
+		runCommand(), migrateCommand(), schemaCommand(), attachCommand(), detachCommand(),
+		statusCommand(), doctorCommand(), inspectCommand(), tailCommand(),
 		deadCommand(), halfCommand(), pauseCommand(), resumeCommand(), cancelCommand(), replayCommand(), eraseCommand(), cleanupCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: %w; see %q", relay.ErrInvalid, err, cmd.CommandPath()+" --help")
 	})
-	root.SilenceUsage, root.SilenceErrors = true, true
-
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	// With the handlers gone, a second signal ends the process at once.
-	context.AfterFunc(ctx, stop)
-	if err := root.ExecuteContext(ctx); err != nil {
+	if err := cli.Execute(root); err != nil {
 		fmt.Fprintln(os.Stderr, "outbox-relay:", explain(err))
 		os.Exit(exitCode(err))
 	}

@@ -16,27 +16,33 @@ func migrateCommand() *cobra.Command {
 		Use:   "migrate",
 		Short: "Create or upgrade the outbox; safe to repeat and to run from many pods",
 		Args:  flagsOnly,
-		RunE:  migrate,
+		RunE:  withConnection(migrate),
 	}
 	config.AddDatabaseFlags(cmd.Flags())
 	return cmd
 }
 
-func migrate(cmd *cobra.Command, _ []string) error {
-	settings, err := config.Load(cmd.Flags())
-	if err != nil {
-		return err
+// withConnection serves the commands that change tables, as their owner.
+func withConnection(run func(*cobra.Command, *pgx.Conn, schema.Name) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		settings, err := config.Load(cmd.Flags())
+		if err != nil {
+			return err
+		}
+		database, err := pgurl.Parse(settings.Database.URL)
+		if err != nil {
+			return err
+		}
+		conn, err := pgx.ConnectConfig(cmd.Context(), database.ConnConfig)
+		if err != nil {
+			return err
+		}
+		defer conn.Close(cmd.Context())
+		return run(cmd, conn, settings.Database.Schema)
 	}
-	database, err := pgurl.Parse(settings.Database.URL)
-	if err != nil {
-		return err
-	}
-	conn, err := pgx.ConnectConfig(cmd.Context(), database.ConnConfig)
-	if err != nil {
-		return err
-	}
-	defer conn.Close(cmd.Context())
-	name := settings.Database.Schema
+}
+
+func migrate(cmd *cobra.Command, conn *pgx.Conn, name schema.Name) error {
 	found, err := schema.Migrate(cmd.Context(), conn, name)
 	switch {
 	case err != nil:

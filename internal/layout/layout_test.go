@@ -24,12 +24,13 @@ func TestPackagesLinkOnlyWhatTheyMay(t *testing.T) {
 	}
 	for pkg, allowed := range map[string]string{
 		"outbox":             pgx,
-		"outbox/schema":      pgx,
+		"outbox/schema":      pgx + `|internal/ddl$`,
+		"outbox/outboxtest":  pgx + `|outbox$`,
 		"outbox/outboxtrace": pgx + `|outbox$|go.opentelemetry.io/otel/|github.com/cespare/xxhash`,
 		"sinks":              `$`,
 		"internal/history":   `$`,
-		"relay":              pgx + `|sinks$|outbox/schema$|internal/(pgurl|errtext)$|go.uber.org/|github.com/gobwas/glob|github.com/robfig/cron/`,
-		"relay/checkback":    pgx + `|outbox$|outbox/schema$|internal/(webhook|errtext)$|go.uber.org/|github.com/standard-webhooks/`,
+		"relay":              pgx + `|sinks$|outbox/schema$|internal/(ddl|pgurl|errtext)$|go.uber.org/|github.com/gobwas/glob|github.com/robfig/cron/`,
+		"relay/checkback":    pgx + `|outbox$|outbox/schema$|internal/(ddl|webhook|errtext)$|go.uber.org/|github.com/standard-webhooks/`,
 		"sinks/kafka":        sink + `github.com/(segmentio/kafka-go|klauspost|pierrec|xdg-go)/?|golang.org/x/`,
 		"sinks/nats":         sink + `github.com/nats-io/(nats.go|nkeys|nuid)|github.com/klauspost/|golang.org/x/`,
 	} {

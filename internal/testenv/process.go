@@ -89,9 +89,6 @@ func (p *Process) Log() string {
 	return string(log)
 }
 
-// AwaitPort waits until the program listens.
-func (p *Process) AwaitPort(port int) error { return p.await(listening(port)) }
-
 // await polls ready until it passes, and explains a failure with the end of the log.
 func (p *Process) await(ready func(context.Context) error) error {
 	deadline := time.After(startTimeout)

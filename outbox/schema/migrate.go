@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outboxrelay/outbox-relay/internal/ddl"
 )
 
 // Database is a *pgx.Conn or a *pgxpool.Pool.
@@ -25,33 +26,14 @@ func Migrate(ctx context.Context, db Database, name Name) (found int, err error)
 	if err := name.Validate(); err != nil {
 		return 0, err
 	}
-	const lockNotAvailable = "55P03"
-	for {
-		err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
-			found, err = migrate(ctx, tx, name)
-			return err
-		})
-		if failure, ok := errors.AsType[*pgconn.PgError](err); !ok || failure.Code != lockNotAvailable {
-			return found, err
-		}
-		select {
-		case <-time.After(400 * time.Millisecond):
-		case <-ctx.Done():
-			return found, fmt.Errorf("%w while another transaction held a lock: %w", ctx.Err(), err)
-		}
-	}
+	err = ddl.Run(ctx, db, func(tx pgx.Tx) (err error) {
+		found, err = migrate(ctx, tx, name)
+		return err
+	})
+	return found, err
 }
 
-// Migrators queue on the advisory lock. After it, the lock timeout keeps DDL from waiting
-// behind a relay's turn with the application waiting behind the DDL.
-const lockSQL = `
-SELECT pg_advisory_xact_lock(x'6f7574626f78'::bigint);
-SET LOCAL lock_timeout = '100ms'`
-
 func migrate(ctx context.Context, tx pgx.Tx, name Name) (int, error) {
-	if _, err := tx.Exec(ctx, lockSQL); err != nil {
-		return 0, err
-	}
 	found, schemaExists, err := installedVersion(ctx, tx, name)
 	if err != nil || found > Version {
 		return found, err

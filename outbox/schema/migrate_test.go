@@ -15,7 +15,7 @@ import (
 func TestMain(m *testing.M) { testkit.Main(m) }
 
 func TestRootSchemaFileIsCurrent(t *testing.T) {
-	want, err := schema.SQL(schema.Default)
+	want, err := schema.SQL(schema.Default, schema.Plain)
 	require.NoError(t, err)
 	got, err := os.ReadFile("../../schema.sql")
 	require.NoError(t, err)

@@ -48,16 +48,41 @@ func (n Name) Expand(sql string) string {
 	return strings.ReplaceAll(sql, "@schema@", identifier)
 }
 
+// Format is the kind of file that a migration tool takes.
+type Format string
+
+// Plain is for psql, and is the only one to begin and commit a transaction itself.
+const (
+	Plain         Format = "plain"
+	Goose         Format = "goose"
+	Flyway        Format = "flyway"
+	GolangMigrate Format = "golang-migrate"
+)
+
+// Unless told otherwise, goose ends a statement at each semicolon of a function's body.
+const gooseFrame = `-- +goose Up
+-- +goose StatementBegin
+%s-- +goose StatementEnd
+
+-- +goose Down
+-- +goose StatementBegin
+DO $$ BEGIN RAISE 'outbox: going down would delete messages, so it is left to a DROP SCHEMA by hand'; END $$;
+-- +goose StatementEnd
+`
+
+var frames = map[Format]string{Plain: "BEGIN;\n\n%sCOMMIT;\n", Goose: gooseFrame, Flyway: "%s", GolangMigrate: "%s"}
+
 // SQL returns a script that creates the outbox as Migrate would.
-func SQL(name Name) (string, error) {
+func SQL(name Name, format Format) (string, error) {
+	frame, known := frames[format]
+	if !known {
+		return "", fmt.Errorf("the format is plain, goose, flyway or golang-migrate, not %q", format)
+	}
 	if err := name.Validate(); err != nil {
 		return "", err
 	}
 	steps, err := stepsAfter(name, 0)
-	if err != nil {
-		return "", err
-	}
-	return "-- Printed by \"outbox-relay schema\". Applying it equals \"outbox-relay migrate\".\n\nBEGIN;\n\n" + steps + "COMMIT;\n", nil
+	return "-- Printed by \"outbox-relay schema\". Applying it equals \"outbox-relay migrate\".\n\n" + fmt.Sprintf(frame, steps), err
 }
 
 func stepsAfter(name Name, applied int) (string, error) {

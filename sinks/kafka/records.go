@@ -49,3 +49,11 @@ func (b *reusableBytes) of(content []byte) protocol.Bytes {
 	b.Reset(content)
 	return b
 }
+
+// CloudEventHeader implements sinks.CloudEventBinding.
+func (*Sink) CloudEventHeader(attribute string) string {
+	if attribute == "datacontenttype" {
+		return "content-type"
+	}
+	return "ce_" + attribute
+}

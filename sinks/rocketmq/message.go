@@ -117,3 +117,11 @@ func javaQueue(key []byte, queues int) int {
 	queue := int(hash) % queues
 	return max(queue, -queue)
 }
+
+// CloudEventHeader implements sinks.CloudEventBinding.
+func (*Sink) CloudEventHeader(attribute string) string {
+	if attribute == "datacontenttype" {
+		return "CE_contenttype"
+	}
+	return "CE_" + attribute
+}

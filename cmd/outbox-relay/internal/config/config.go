@@ -42,7 +42,11 @@ type Route struct {
 		Replace map[string]string `yaml:"replace"`
 		To      string            `yaml:"to"`
 	} `yaml:"rename"`
-	OnDead string `yaml:"on_dead"`
+	OnDead      string `yaml:"on_dead"`
+	CloudEvents *struct {
+		Source      string `yaml:"source"`
+		ContentType string `yaml:"content_type"`
+	} `yaml:"cloudevents"`
 }
 
 // RelayConfig builds the sinks, which connect at first use.
@@ -58,6 +62,7 @@ func (c *Config) RelayConfig() (relay.Config, error) {
 		}
 		built.Routes = append(built.Routes, relay.Route{
 			Topics: route.Topics, Sink: route.Sink, Rename: relay.Rename(route.Rename), SkipDead: onDead == "skip",
+			CloudEvents: (*relay.CloudEvents)(route.CloudEvents),
 		})
 	}
 	if len(c.Sinks) == 0 {

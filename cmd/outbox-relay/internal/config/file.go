@@ -92,6 +92,11 @@ func checkShape(node *yaml.Node, want reflect.Type, name string) error {
 		}
 		want = reflect.TypeFor[bool]()
 	}
+	if want.Kind() == reflect.Pointer {
+		if want = want.Elem(); node.Tag == "!!null" {
+			return fmt.Errorf("line %d: %s is empty; write its keys, or leave it out", node.Line, name)
+		}
+	}
 	switch kind := want.Kind(); {
 	case node.Tag == "!!null":
 		return nil

@@ -52,6 +52,10 @@ type traced struct {
 	tracer trace.Tracer
 }
 
+func (t traced) CloudEventHeader(attribute string) string {
+	return sinks.CloudEventHeader(t.Sink, attribute)
+}
+
 // Publish leaves the headers as they were written, so a consumer's span is this one's sibling.
 func (t traced) Publish(ctx context.Context, messages []sinks.Message) []sinks.Result {
 	start := time.Now()
