@@ -110,7 +110,7 @@ func (c *checkup) delivery(ctx context.Context) (err error) {
 		c.add(Problem, "half", fmt.Sprintf("%d half transactions are UNRESOLVED", c.view.Unresolved),
 			`see "outbox-relay half list", and commit or roll back each`)
 	} else if c.view.HalfOverdue > 0 {
-		c.add(Problem, "half", fmt.Sprintf("%d half transactions have been undecided for over %v", c.view.HalfOverdue, OverdueAfter),
+		c.add(Problem, "half", fmt.Sprintf("%d half transactions have been undecided for over %v", c.view.HalfOverdue, overdueAfter),
 			`see "outbox-relay half list"; their group needs a checker that answers, under producer_groups`)
 	}
 	return nil

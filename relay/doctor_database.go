@@ -59,7 +59,7 @@ FROM pg_replication_slots WHERE age(xmin) > $2`
 
 func (c *checkup) vacuumBlockers(ctx context.Context) error {
 	const oldInTransactions = 50_000
-	blockers, err := list[struct{ Cause, Cure string }](ctx, c.db, vacuumBlockersSQL, OverdueAfter, oldInTransactions)
+	blockers, err := list[struct{ Cause, Cure string }](ctx, c.db, vacuumBlockersSQL, overdueAfter, oldInTransactions)
 	for _, blocker := range blockers {
 		c.add(Warning, "vacuum", blocker.Cause+", which holds back vacuum and makes the tables grow", blocker.Cure)
 	}

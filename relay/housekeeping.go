@@ -150,7 +150,7 @@ func (r *Relay) monitor(ctx context.Context) error {
 	defer cancel()
 	return r.config.Housekeeping.Alert(ctx, Alert{
 		fmt.Sprintf("outbox %s: %d messages and %d half transactions have waited over %v; %d are DEAD and %d UNRESOLVED",
-			r.db.schema, view.Overdue, view.HalfOverdue, OverdueAfter, view.Dead, view.Unresolved),
+			r.db.schema, view.Overdue, view.HalfOverdue, overdueAfter, view.Dead, view.Unresolved),
 		view.Backlog, view.Trouble,
 	})
 }

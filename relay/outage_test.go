@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -174,7 +175,8 @@ func TestAResetSequenceIsNamedAndCuredWhileRunning(t *testing.T) {
 	w.AwaitStatuses(testkit.Statuses{"SENT": 10})
 	w.ResetSequences()
 	w.enqueue("key 0", "11", "12")
-	testkit.Await(t, schema.ErrSequenceReset, func() error { return r.Status().Database })
+	testkit.Await(t, true, func() bool { return errors.Is(r.Status().Database, schema.ErrUnusable) })
+	require.ErrorContains(t, r.Status().Database, "sequence was reset")
 	w.Migrate("")
 	w.AwaitStatuses(testkit.Statuses{"SENT": 12})
 	w.requireNumbers(w.topic, 12)

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// OverdueAfter is the age at which an unsent message or an undecided transaction is reported.
-const OverdueAfter = 5 * time.Minute
+// overdueAfter is the age at which an unsent message or an undecided transaction is reported.
+const overdueAfter = 5 * time.Minute
 
 // The lists of an Overview are cut here. Its counts are not.
 const overviewRows = 100
@@ -61,7 +61,7 @@ type Heartbeat struct {
 	Sinks  []SinkReport `json:"sinks"`
 }
 
-// Only the narrow queues are read, so retained messages cost nothing.
+// Only unsent rows are read, so retained messages cost nothing.
 const backlogSQL = `
 SELECT topic, sum(pending), sum(held), sum(scheduled), sum(overdue), greatest(extract(epoch FROM now() - min(since)), 0)
 FROM (
@@ -88,11 +88,13 @@ func (o *Operator) Overview(ctx context.Context) (Overview, error) {
 	view := Overview{At: time.Now()}
 	var trouble []Trouble
 	err := o.db.survey(ctx, func(_ context.Context, tx *transaction) error {
-		queueList(tx, &view.Topics, backlogSQL, OverdueAfter)
-		queueList(tx, &trouble, troubleSQL, OverdueAfter)
+		queueList(tx, &trouble, troubleSQL, overdueAfter)
 		queueList(tx, &view.Stuck, stuckSQL, overviewRows, false)
 		queueList(tx, &view.Relays, relaysSQL)
 		queueList(tx, &view.Paused, pausesSQL)
+		// The planner cannot tell how much is pending, and would sort and cache each lane.
+		tx.queue(`SELECT set_config('enable_sort', 'off', true), set_config('enable_memoize', 'off', true)`)
+		queueList(tx, &view.Topics, backlogSQL, overdueAfter)
 		return nil
 	})
 	if err != nil {

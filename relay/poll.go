@@ -10,7 +10,7 @@ import (
 const (
 	shortestPoll = time.Millisecond
 	longestPoll  = 50 * time.Millisecond
-	// An outbox that has been silent this long is polled half as often.
+	// An outbox that has been silent this long is polled a third as often.
 	longSilence = time.Minute
 	// Under heavy traffic a longer pause gathers larger batches, which leaves the database to
 	// the application. It grows by shortestPoll for each 500 messages a second past 500.
@@ -39,10 +39,10 @@ func (p *poller) sawWork(messages int) {
 
 func (p *poller) silence() time.Duration { return time.Since(time.Unix(0, p.lastWork.Load())) }
 
-// relaxed doubles a pause after a long silence.
+// relaxed stretches a pause after a long silence.
 func (p *poller) relaxed(pause time.Duration) time.Duration {
 	if p.silence() > longSilence {
-		return 2 * pause
+		return 3 * pause
 	}
 	return pause
 }

@@ -93,7 +93,7 @@ func Check(ctx context.Context, db Database, name Name) error {
 		}
 		broken, err := numberingBroken(ctx, tx, name)
 		if broken {
-			return ErrSequenceReset
+			return errSequenceReset
 		}
 		return err
 	})

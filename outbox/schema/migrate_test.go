@@ -101,7 +101,7 @@ func TestMigrateRepairsAResetSequenceWithoutBlockingWriters(t *testing.T) {
 	db.Exec(`SELECT outbox.enqueue('t', 'k', '1')`)
 	db.ResetSequences()
 	db.Exec(`SELECT outbox.enqueue('t', 'k', '2')`)
-	require.ErrorIs(t, schema.Check(t.Context(), db.Owner, ""), schema.ErrSequenceReset)
+	require.ErrorContains(t, schema.Check(t.Context(), db.Owner, ""), "sequence was reset")
 
 	turn := testkit.Begin(t, db.Owner)
 	_, err := turn.Exec(t.Context(), `LOCK outbox.queue IN ROW EXCLUSIVE MODE`)

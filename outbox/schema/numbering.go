@@ -7,8 +7,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// ErrSequenceReset reports that new messages are numbered where relays no longer look.
-var ErrSequenceReset = fmt.Errorf(
+// errSequenceReset reports that new messages are numbered where relays no longer look.
+var errSequenceReset = fmt.Errorf(
 	`%w: its sequence was reset, as by an upgrade through logical replication; run "outbox-relay migrate"`, ErrUnusable)
 
 const numberingBrokenSQL = `SELECT bool_or(broken) FROM @schema@.numbering`
