@@ -37,7 +37,7 @@ dist:
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; \
-		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o dist/next/ ./cmd/outbox-relay; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -buildvcs=auto -trimpath -ldflags='-s -w' -o dist/next/ ./cmd/outbox-relay; \
 		name=outbox-relay_$$(go version -m dist/next/outbox-relay | awk '$$1 == "mod" { print $$3 }' | tr -d '()')_$${os}_$$arch; \
 		cp -R README.md CHANGELOG.md config.example.yaml schema.sql docs deploy dist/next; \
 		mv dist/next dist/$$name; tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
