@@ -87,12 +87,14 @@ var eraseSteps = []string{
         AND (SELECT id FROM @schema@.parked WHERE strand = h.strand ORDER BY position LIMIT 1) = ANY ($1)`,
 	`DELETE FROM @schema@.scheduled WHERE id = ANY ($1::uuid[])`,
 	`DELETE FROM @schema@.parked WHERE id = ANY ($1::uuid[])`,
-	`DELETE FROM @schema@.queue WHERE id = ANY ($1::uuid[])`,
+	// A sent row goes after its message, as in a cleanup, so that the two cannot deadlock.
+	`DELETE FROM @schema@.queue q WHERE id = ANY ($1::uuid[]) AND NOT EXISTS (SELECT FROM @schema@.receipted WHERE id = q.id OFFSET 0)`,
 	`DELETE FROM @schema@.hold h WHERE strand = ANY (` + erasedStrands + `)
         AND NOT EXISTS (SELECT FROM @schema@.parked WHERE strand = h.strand OFFSET 0)`,
 	// Only a finished message can be deleted, and its row in done goes with it.
 	`INSERT INTO @schema@.done (id, seq, strand, outcome, attempts)
-        SELECT id, 0, '', 'DISCARDED', 0 FROM @schema@.message WHERE id = ANY ($1::uuid[]) ON CONFLICT DO NOTHING`,
+        SELECT id, 0, '', 'DISCARDED', 0 FROM @schema@.message m
+        WHERE id = ANY ($1::uuid[]) AND NOT EXISTS (SELECT FROM @schema@.queue WHERE id = m.id OFFSET 0) ON CONFLICT DO NOTHING`,
 	`DELETE FROM @schema@.message WHERE id = ANY ($1::uuid[])`,
 }
 
