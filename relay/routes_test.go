@@ -52,6 +52,8 @@ func TestBadSettingsNameTheCause(t *testing.T) {
 		"no topics":                 route(relay.Route{}),
 		`topic "[a"`:                route(relay.Route{Topics: []string{"[a"}}),
 		"only placeholder":          route(relay.Route{Topics: all, Rename: relay.Rename{To: "{name}"}}),
+		"needs a source":            route(relay.Route{Topics: all, CloudEvents: &relay.CloudEvents{Source: "a\nb"}}),
+		"not a media type":          route(relay.Route{Topics: all, CloudEvents: &relay.CloudEvents{Source: "/a", ContentType: "json"}}),
 		"empty text":                route(relay.Route{Topics: all, Rename: relay.Rename{Replace: map[string]string{"": "x"}}}),
 	} {
 		config := only(sink)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,7 +35,10 @@ func inspectCommand() *cobra.Command {
 	}, func(out io.Writer, found []relay.Inspection) {
 		for _, message := range found {
 			printMessage(out, message.MessageReport)
-			fmt.Fprintf(out, "headers %q, %d attempts\n", message.Headers, message.Attempts)
+			for _, name := range slices.Sorted(maps.Keys(message.Headers)) {
+				fmt.Fprintf(out, "Header %q: %q\n", name, message.Headers[name])
+			}
+			fmt.Fprintln(out, "Attempts:", message.Attempts)
 			if message.Obstacle != "" {
 				fmt.Fprintf(out, "Not sent: %s.\n", message.Obstacle)
 			}

@@ -156,6 +156,7 @@ func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 		minimal + "housekeeping: {cleanup_schedule: '0 0 30 2 *'}":                  "never comes",
 		minimal + "housekeeping: {monitor_schedule: '* *'}":                         "expected 5 to 6 fields",
 		minimal + "housekeeping: {webhook: {url: 'http://h/hunter2'}}":              "housekeeping.webhook: the secret",
+		minimal + "routes: [{topics: [a], cloudevents: }]":                          "line 3: cloudevents is empty",
 		minimal + "sinks: {}":                                                       `line 3: mapping key "sinks" already defined`,
 		minimal + "---\nlog: {}":                                                    "line 3: a second YAML document",
 		minimal + "log:\n\tlevel: info":                                             "line 4: found character that cannot stand here: a tab",
