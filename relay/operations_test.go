@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -103,7 +104,12 @@ func TestAReplayKeepsCommitOrderAndPassesDeduplication(t *testing.T) {
 	second := enqueueOn(t, slow, w.topic, "a", "2")[0]
 	first := w.enqueue("a", "1")[0]
 	require.NoError(t, slow.Commit(t.Context()))
-	w.start(relay.Config{})
+	// The second is sent by a retry turn, which keeps its record in another table.
+	var broken atomic.Bool
+	broken.Store(true)
+	w.start(only(failing(w.sink(), "2", &broken)))
+	w.AwaitStatuses(testkit.Statuses{"SENT": 1, "RETRYING": 1})
+	broken.Store(false)
 	w.AwaitStatuses(testkit.Statuses{"SENT": 2})
 	between := testkit.Value[time.Time](t, w.App, `SELECT now()`)
 	w.enqueue("b", "3")

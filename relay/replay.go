@@ -29,8 +29,8 @@ type Replay struct {
 
 const replayableSQL = `
 SELECT d.id, done_at, seq, coalesce(octet_length(payload), 0)
-FROM @schema@.%s d JOIN (SELECT id, topic, payload, replay_of FROM @schema@.message) m USING (id)
-WHERE ` + inStretch + ` AND outcome = 'SENT' AND done_at >= $3 AND done_at < $4 AND topic = $5 AND replay_of IS NULL
+FROM (SELECT * FROM @schema@.%s WHERE ` + inStretch + `) d JOIN @schema@.message m USING (id)
+WHERE outcome = 'SENT' AND done_at >= $3 AND done_at < $4 AND topic = $5 AND replay_of IS NULL
     AND ($6::text IS NULL OR strand = (SELECT @schema@.strand_of($5, $6, NULL)))`
 
 type replayable struct {
