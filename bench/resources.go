@@ -43,7 +43,8 @@ func (l *lab) idle(ctx context.Context) error {
 		}
 		time.Sleep(5 * time.Second)
 		err = l.compare(ctx, "Idle, % of a core", []string{"both", "relay", "Postgres"}, trial{"outbox-relay", func(context.Context) ([]float64, error) {
-			const watch = 15 * time.Second
+			// A whole minute has one turn of the monitor, and one of autovacuum.
+			const watch = time.Minute
 			shares := make([]float64, 3)
 			for _, sign := range []float64{-1, 1} {
 				for i, pid := range []int{relay.pid, l.postgres.PID()} {
