@@ -10,7 +10,7 @@ import (
 const (
 	shortestPoll = time.Millisecond
 	longestPoll  = 50 * time.Millisecond
-	// An outbox that has been silent this long is polled a third as often.
+	// An outbox that has been silent this long is polled a fifth as often.
 	longSilence = time.Minute
 	// Under heavy traffic a longer pause gathers larger batches, which leaves the database to
 	// the application. It grows by shortestPoll for each 500 messages a second past 500.
@@ -42,7 +42,7 @@ func (p *poller) silence() time.Duration { return time.Since(time.Unix(0, p.last
 // relaxed stretches a pause after a long silence.
 func (p *poller) relaxed(pause time.Duration) time.Duration {
 	if p.silence() > longSilence {
-		return 3 * pause
+		return 5 * pause
 	}
 	return pause
 }
