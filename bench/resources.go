@@ -41,7 +41,7 @@ func (l *lab) idle(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		time.Sleep(5 * time.Second)
+		time.Sleep(time.Minute) // until it polls at its slowest
 		err = l.compare(ctx, "Idle, % of a core", []string{"both", "relay", "Postgres"}, trial{"outbox-relay", func(context.Context) ([]float64, error) {
 			// A whole minute has one turn of the monitor, and one of autovacuum.
 			const watch = time.Minute

@@ -110,6 +110,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		firstPings.Go(func() { out.ping(ctx) })
 	}
 	firstPings.Wait()
+	r.poller.sawWork(0) // a start is no silence
 	for _, out := range r.outlets {
 		duties.Go(func() { out.watch(ctx) })
 		duties.Go(func() { r.workHolds(ctx, out) })
