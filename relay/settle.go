@@ -51,8 +51,9 @@ func (v verdict) settleLanes(tx *transaction, sawGap signal) {
 	if len(v.parked) > 0 {
 		tx.queue(lockParkingSQL)
 		tx.queue(addHoldsSQL, holdColumns(v.holds)...)
-		tx.queue(parkSQL, idsOf(v.parked))
-		tx.queue(unqueueSQL, idsOf(v.parked))
+		ids := idsOf(v.parked)
+		tx.queue(parkSQL, ids)
+		tx.queue(unqueueSQL, ids)
 	}
 }
 

@@ -83,10 +83,11 @@ type Record struct {
 	Partition, JavaPartition int
 }
 
-func launch[B Broker](b B, start func() error) (B, error) {
+// launch closes a server that fails to start.
+func launch[S interface{ Close() }](server S, start func() error) (S, error) {
 	err := start()
 	if err != nil {
-		b.Close()
+		server.Close()
 	}
-	return b, err
+	return server, err
 }

@@ -51,14 +51,13 @@ func StartDebezium(kafka Broker, jvmFlags ...string) (*Debezium, error) {
 		return exec.Command("java", slices.Concat(jvmFlags, []string{"-cp", classpath, "-Djava.net.preferIPv4Stack=true",
 			"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "org.apache.kafka.connect.cli.ConnectStandalone", config})...)
 	}}
-	err = os.WriteFile(config, fmt.Appendf(nil, connectProperties, kafka.Hosts()[0], Address(port), Loopback, config+".offsets"), 0o600)
-	if err = errors.Join(err, d.Start()); err == nil {
-		err = d.await(func(ctx context.Context) error { return d.call(ctx, http.MethodGet, "", nil) })
-	}
-	if err != nil {
-		d.Close()
-	}
-	return d, err
+	return launch(d, func() error {
+		properties := fmt.Appendf(nil, connectProperties, kafka.Hosts()[0], Address(port), Loopback, config+".offsets")
+		if err := errors.Join(os.WriteFile(config, properties, 0o600), d.Start()); err != nil {
+			return err
+		}
+		return d.await(func(ctx context.Context) error { return d.call(ctx, http.MethodGet, "", nil) })
+	})
 }
 
 // AddOutbox starts a connector with the outbox event router. It reads the replication slot of its
