@@ -3,6 +3,7 @@ package nats_test
 import (
 	"context"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,21 +62,23 @@ func TestConformance(t *testing.T) {
 func TestFastIngestIsUsedWhereAllowed(t *testing.T) {
 	broker := testkit.NATS(t)
 	bothWays(t, func(t *testing.T, topic testenv.Topic) {
-		messages, _ := numbered(testkit.NewTopic(t, broker, topic), 10)
+		messages, want := numbered(testkit.NewTopic(t, broker, topic), 11)
 		watcher, err := broker.Connect()
 		require.NoError(t, err)
 		defer watcher.Close()
 		seen, err := watcher.SubscribeSync(messages[0].Topic)
 		require.NoError(t, err)
 		require.NoError(t, watcher.Flush())
-		sinktest.Deliver(t, open(t, nats.Config{Hosts: broker.Hosts()}), messages...)
-		first, err := seen.NextMsg(testkit.Patience)
-		require.NoError(t, err)
-		require.Equal(t, !topic.NoFastIngest, first.Reply[len(first.Reply)-4:] == ".$FI")
-		require.NoError(t, watcher.Flush())
-		others, _, err := seen.Pending()
-		require.NoError(t, err)
-		require.Equal(t, len(messages)-1, others, "a plain subscriber must see nothing but the messages")
+		// An acknowledgement can overtake the subscriber's copy, so a later message marks the batch's end.
+		sink := open(t, nats.Config{Hosts: broker.Hosts()})
+		sinktest.Deliver(t, sink, messages[:10]...)
+		sinktest.Deliver(t, sink, messages[10])
+		for n, payload := range want {
+			got, err := seen.NextMsg(testkit.Patience)
+			require.NoError(t, err)
+			require.Equal(t, payload, string(got.Data), "a plain subscriber must see nothing but the messages")
+			require.Equal(t, !topic.NoFastIngest && n < 10, strings.HasSuffix(got.Reply, ".$FI"))
+		}
 	})
 }
 
