@@ -90,15 +90,17 @@ RETURN nextval(outbox.sequence_of(outbox.lane_of(strand)));
 
 -- A row is pending, or was sent by a lane turn. Truncation is off because its lock would stall commits.
 CREATE TABLE outbox.queue (
-    seq    bigint PRIMARY KEY,
+    seq    bigint,
     since  timestamptz NOT NULL DEFAULT statement_timestamp(),
     id     uuid NOT NULL UNIQUE,
     size   integer NOT NULL,
     -- Where the content was. It is a hint: a restore or VACUUM FULL moves rows.
     place  tid NOT NULL,
     strand bytea NOT NULL,
-    topic  text NOT NULL
-) WITH (vacuum_truncate = off);
+    topic  text NOT NULL,
+    -- A lane's rows are scattered over the table. Once vacuum has seen a backlog, turns read only this index.
+    PRIMARY KEY (seq) INCLUDE (id, size, place, strand)
+) WITH (autovacuum_vacuum_insert_scale_factor = 0.01, vacuum_truncate = off);
 
 CREATE FUNCTION outbox.join_queue(ids uuid[]) RETURNS void LANGUAGE sql AS $$
     INSERT INTO outbox.queue (seq, id, size, place, strand, topic)

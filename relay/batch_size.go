@@ -3,7 +3,7 @@ package relay
 import "time"
 
 const (
-	maxTurnRows  = 4096
+	maxTurnRows  = 6144
 	maxTurnBytes = 4 << 20
 	// Each step halves both limits.
 	smallestStep = 12

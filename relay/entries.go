@@ -18,7 +18,7 @@ type entry struct {
 	attempts int
 	// half is set on a half message.
 	half    *halfName
-	message sinks.Message
+	message *sinks.Message
 	result  sinks.Result
 }
 
@@ -26,7 +26,10 @@ func (e *entry) unavailable() bool {
 	return e.result.Outcome == sinks.TopicUnavailable || e.result.Outcome == sinks.SinkUnavailable
 }
 
+// topicInfo is shared by a turn's entries of one topic.
 type topicInfo struct {
 	name string
 	target
+	// obstacle is why a lane turn parks them untried.
+	obstacle error
 }

@@ -118,7 +118,7 @@ func (w *retrier) turn(ctx context.Context, topic string, rows int) (finished in
 		ctx, cancel := context.WithTimeout(ctx, w.config.TurnTimeout/2)
 		defer cancel()
 		if entries := withAttempts(batch.entries, strands, attempts); len(entries) > 0 {
-			w.outlet.publish(ctx, entries)
+			w.outlet.publish(ctx, batch, entries)
 		}
 		verdict = judge(batch.entries)
 		verdict.settleHolds(tx, strands)

@@ -86,7 +86,7 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, lon
 		release = r.poller.holding(lanes)
 		// If any lane filled its share, the turn has at least that many rows.
 		backlog = len(batch.entries) >= size.rows()/len(lanes) || batch.bytes >= size.bytes()
-		r.publishFresh(ctx, batch.entries)
+		r.publishFresh(ctx, batch)
 		verdict = judge(batch.entries)
 		verdict.settleLanes(tx, r.sawGap)
 		return nil
@@ -101,23 +101,17 @@ func (r *Relay) laneTurn(ctx context.Context, candidates []int16, share int, lon
 }
 
 // publishFresh sends to all sinks at once what no hold or known outage stands in the way of.
-func (r *Relay) publishFresh(ctx context.Context, entries []entry) {
-	obstacles := map[*topicInfo]error{}
+func (r *Relay) publishFresh(ctx context.Context, batch *turn) {
+	for _, topic := range batch.topics {
+		topic.obstacle = r.obstacle(topic)
+	}
 	byOutlet := map[*outlet][]*entry{}
-	for i := range entries {
-		e := &entries[i]
-		if e.held || e.topic == nil {
-			continue
-		}
-		obstacle, known := obstacles[e.topic]
-		if !known {
-			obstacle = r.obstacle(e.topic)
-			obstacles[e.topic] = obstacle
-		}
-		if obstacle != nil {
-			e.result = sinks.Result{Outcome: sinks.NotSent, Err: obstacle}
-			e.held = true
-		} else {
+	for i := range batch.entries {
+		switch e := &batch.entries[i]; {
+		case e.held || e.topic == nil:
+		case e.topic.obstacle != nil:
+			e.held, e.result = true, sinks.Result{Outcome: sinks.NotSent, Err: e.topic.obstacle}
+		default:
 			byOutlet[e.topic.outlet] = append(byOutlet[e.topic.outlet], e)
 		}
 	}
@@ -125,7 +119,7 @@ func (r *Relay) publishFresh(ctx context.Context, entries []entry) {
 	defer cancel()
 	var publishes sync.WaitGroup
 	for out, share := range byOutlet {
-		publishes.Go(func() { out.publish(ctx, share) })
+		publishes.Go(func() { out.publish(ctx, batch, share) })
 	}
 	publishes.Wait()
 }

@@ -106,7 +106,7 @@ func (m *model) FailCommit(t *rapid.T) {
 func (m *model) RaiseHorizon(t *rapid.T) { m.note(m.engine.raiseHorizon(t.Context())) }
 
 func (m *model) StartLaneTurn(t *rapid.T) {
-	m.startLaneTurn(rapid.IntRange(1, 3).Draw(t, "lanes"), rapid.IntRange(9, smallestStep).Draw(t, "step"))
+	m.startLaneTurn(rapid.IntRange(1, 3).Draw(t, "lanes"), rapid.IntRange(smallestStep-3, smallestStep).Draw(t, "step"))
 }
 
 func (m *model) StartRetryTurn(t *rapid.T) {

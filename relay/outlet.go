@@ -99,11 +99,8 @@ func (o *outlet) forgetStaleOutages() {
 }
 
 // publish sends the entries, gives each its result, and learns from them.
-func (o *outlet) publish(ctx context.Context, entries []*entry) {
-	messages := make([]sinks.Message, len(entries))
-	for i, e := range entries {
-		messages[i] = e.message
-	}
+func (o *outlet) publish(ctx context.Context, batch *turn, entries []*entry) {
+	messages := batch.messagesOf(entries)
 	start := time.Now()
 	results := o.sink.Publish(ctx, messages)
 	if len(results) != len(entries) {

@@ -66,13 +66,16 @@ func readByPlace(candidates string) string {
 // turn is one batch of entries, in an order that keeps each strand's.
 type turn struct {
 	entries []entry
-	bytes   int
+	// messages are those of the entries. They are never reused, since a sink may keep them.
+	messages []sinks.Message
+	topics   map[string]*topicInfo
+	bytes    int
 	// missing counts the entries whose content was not found.
 	missing int
 	byID    map[[16]byte]int32
 }
 
-// turns spares the collector a megabyte a batch. Sinks get copies of the entries' messages.
+// turns spares the collector a megabyte a batch.
 var turns = sync.Pool{New: func() any { return &turn{byID: map[[16]byte]int32{}} }}
 
 func newTurn() *turn { return turns.Get().(*turn) }
@@ -87,6 +90,19 @@ func (t *turn) reset(count int) {
 	clear(t.byID)
 	clear(t.entries)
 	t.entries, t.bytes, t.missing = slices.Grow(t.entries[:0], count)[:count], 0, count
+	t.messages, t.topics = make([]sinks.Message, count), map[string]*topicInfo{}
+}
+
+// messagesOf takes some of the entries, in their order.
+func (t *turn) messagesOf(entries []*entry) []sinks.Message {
+	if len(entries) == len(t.messages) {
+		return t.messages
+	}
+	messages := make([]sinks.Message, len(entries))
+	for i, e := range entries {
+		messages[i] = *e.message
+	}
+	return messages
 }
 
 // read decodes raw values into a few large allocations: this loop is most of the relay's work.
@@ -95,7 +111,6 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 		return nil
 	}
 	t.list(rows.RawValues()[listColumn], rows.RawValues()[heldColumn])
-	topics := map[string]*topicInfo{}
 	var content arena
 	var names strings.Builder
 	names.Grow(len(t.entries) * longestDeliveryID)
@@ -106,10 +121,10 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 			continue
 		}
 		e, topic, id := &t.entries[index], raw[topicColumn], raw[idColumn]
-		if e.topic = topics[string(topic)]; e.topic == nil {
+		if e.topic = t.topics[string(topic)]; e.topic == nil {
 			name := string(topic)
-			e.topic = &topicInfo{name, routes.target(name)}
-			topics[name] = e.topic
+			e.topic = &topicInfo{name: name, target: routes.target(name)}
+			t.topics[name] = e.topic
 		}
 		if raw[publicIDColumn] != nil {
 			id = raw[publicIDColumn]
@@ -118,7 +133,7 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 		// The number and the creation time tell a message from its namesake in another database,
 		// and from itself when an operator queues it again.
 		deliveryID := addDeliveryID(&names, id, uint64(e.seq)+created)
-		e.message = sinks.Message{
+		*e.message = sinks.Message{
 			ID: deliveryID[:uuidLength], DeliveryID: deliveryID, Topic: e.topic.topic,
 			Key: content.copy(raw[keyColumn]), Payload: content.copy(raw[payloadColumn]),
 		}
@@ -127,7 +142,7 @@ func (t *turn) read(rows pgx.Rows, routes routeTable) (err error) {
 		}
 		e.message.Headers, err = parseHeaders(raw[headersColumn])
 		if events := e.topic.cloudEvents; events != nil {
-			e.message.Headers = events.headers(e.topic, &e.message, time.UnixMicro(postgresEpoch+int64(created)).UTC())
+			e.message.Headers = events.headers(e.topic, e.message, time.UnixMicro(postgresEpoch+int64(created)).UTC())
 		}
 		t.bytes += len(topic) + len(e.message.Key) + len(e.message.Payload) + len(raw[headersColumn])
 		t.missing--
@@ -145,7 +160,7 @@ func (t *turn) list(listed, heldStrands []byte) {
 	for i := range t.entries {
 		e, fields := &t.entries[i], listed[i*listedBytes:]
 		e.seq, e.id, e.strand = int64(binary.BigEndian.Uint64(fields)), [16]byte(fields[8:]), strand(fields[24:])
-		e.held, t.byID[e.id] = held[e.strand], int32(i)
+		e.held, e.message, t.byID[e.id] = held[e.strand], &t.messages[i], int32(i)
 	}
 }
 

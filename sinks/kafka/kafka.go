@@ -130,3 +130,11 @@ func roundTrip[Response protocol.Message](ctx context.Context, s *Sink, request 
 	}
 	return answer.(Response), nil
 }
+
+// CloudEventHeader implements sinks.CloudEventBinding.
+func (*Sink) CloudEventHeader(attribute string) string {
+	if attribute == "datacontenttype" {
+		return "content-type"
+	}
+	return "ce_" + attribute
+}

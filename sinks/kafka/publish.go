@@ -12,6 +12,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
+	"github.com/segmentio/kafka-go/protocol/rawproduce"
 
 	"github.com/outboxrelay/outbox-relay/sinks"
 	"github.com/outboxrelay/outbox-relay/sinks/internal/batch"
@@ -75,15 +76,15 @@ func javaPartitioner(count int) func([]byte) int {
 func (s *Sink) produce(ctx context.Context, queues []partitionQueue) {
 	deadline, _ := ctx.Deadline()
 	// The broker gives up first, so that it can say which partitions it did store.
-	request := &produce.Request{Acks: int16(kafkago.RequireAll), Timeout: int32(time.Until(deadline).Milliseconds() * 3 / 4)}
+	request := &rawproduce.Request{Acks: int16(kafkago.RequireAll), Timeout: int32(time.Until(deadline).Milliseconds() * 3 / 4)}
 	for _, queue := range queues {
 		if last := len(request.Topics) - 1; last < 0 || request.Topics[last].Topic != queue.topic {
-			request.Topics = append(request.Topics, produce.RequestTopic{Topic: queue.topic})
+			request.Topics = append(request.Topics, rawproduce.RequestTopic{Topic: queue.topic})
 		}
 		topic := &request.Topics[len(request.Topics)-1]
-		topic.Partitions = append(topic.Partitions, produce.RequestPartition{
+		topic.Partitions = append(topic.Partitions, rawproduce.RequestPartition{
 			Partition: int32(queue.Partition),
-			RecordSet: protocol.RecordSet{Attributes: protocol.Attributes(s.compression), Records: &records{chunk: queue.Next()}},
+			RecordSet: protocol.RawRecordSet{Reader: &recordBatch{chunk: queue.Next(), compression: s.compression}},
 		})
 	}
 	answers, err := s.send(ctx, request)
@@ -104,7 +105,7 @@ type partitionID struct {
 	partition int
 }
 
-func (s *Sink) send(ctx context.Context, request *produce.Request) (map[partitionID]sinks.Result, error) {
+func (s *Sink) send(ctx context.Context, request *rawproduce.Request) (map[partitionID]sinks.Result, error) {
 	response, err := roundTrip[*produce.Response](ctx, s, request)
 	if err != nil {
 		return nil, err
@@ -123,7 +124,7 @@ func failure(err error) sinks.Result {
 	if err == nil {
 		return sinks.Result{Outcome: sinks.TopicUnavailable, Err: errors.New("the broker's answer left the partition out")}
 	}
-	if unroutable, ok := errors.AsType[*produce.Error](err); ok {
+	if unroutable, ok := errors.AsType[*rawproduce.Error](err); ok {
 		return sinks.Result{Outcome: sinks.TopicUnavailable, Err: unroutable.Err}
 	}
 	return sinks.Result{Outcome: sinks.SinkUnavailable, Err: err}

@@ -2,58 +2,122 @@ package kafka
 
 import (
 	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
 	"io"
+	"sync"
+	"time"
 
-	"github.com/segmentio/kafka-go/protocol"
+	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/outboxrelay/outbox-relay/sinks"
 )
 
-// records hands a chunk to the encoder through one reused Record, allocating nothing per message.
-type records struct {
-	chunk      []*sinks.Message
-	record     protocol.Record
-	key, value reusableBytes
-	values     []byte
+// recordBatch reads as a chunk in Kafka's record format 2. kafka-go's own encoder makes a dozen
+// writes a record, which took a quarter of the relay's time. Encoding waits for the first Read,
+// so that a request needs one buffer at a time.
+type recordBatch struct {
+	chunk       []*sinks.Message
+	compression kafkago.Compression
+	encoded     *bytes.Buffer
 }
 
-func (r *records) ReadRecord() (*protocol.Record, error) {
-	if len(r.chunk) == 0 {
-		return nil, io.EOF
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func (b *recordBatch) Read(p []byte) (int, error) {
+	if b.chunk != nil {
+		b.encoded = buffers.Get().(*bytes.Buffer)
+		if err := b.encode(); err != nil {
+			return 0, err
+		}
+		b.chunk = nil
 	}
-	message := r.chunk[0]
-	r.chunk = r.chunk[1:]
-	r.record = protocol.Record{Key: r.key.of(message.Key), Value: r.value.of(message.Payload), Headers: r.record.Headers[:0]}
-	r.values = r.values[:0]
-	r.addHeader(sinks.HeaderID, message.ID)
+	if b.encoded == nil {
+		return 0, io.EOF
+	}
+	n, err := b.encoded.Read(p)
+	if b.encoded.Len() == 0 {
+		b.encoded.Reset()
+		buffers.Put(b.encoded)
+		b.encoded = nil
+	}
+	return n, err
+}
+
+// batchHeader precedes the records. Size belongs to the request's array of bytes.
+type batchHeader struct {
+	Size                        int32
+	BaseOffset                  int64
+	Length, LeaderEpoch         int32
+	Magic                       int8
+	Checksum                    uint32
+	Attributes                  int16
+	LastOffsetDelta             int32
+	BaseTimestamp, MaxTimestamp int64
+	ProducerID                  int64
+	ProducerEpoch               int16
+	BaseSequence, RecordCount   int32
+}
+
+// The offsets at which Size, Length, Checksum and the header end.
+const sizeEnd, lengthEnd, checksumEnd, headerEnd = 4, 16, 25, 65
+
+func (b *recordBatch) encode() error {
+	b.encoded.Write(make([]byte, headerEnd))
+	if err := b.writeRecords(); err != nil {
+		return err
+	}
+	whole, count, now := b.encoded.Bytes(), int32(len(b.chunk)), time.Now().UnixMilli()
+	_, err := binary.Encode(whole, binary.BigEndian, batchHeader{
+		Size: int32(len(whole) - sizeEnd), Length: int32(len(whole) - lengthEnd), Magic: 2, Attributes: int16(b.compression),
+		LastOffsetDelta: count - 1, RecordCount: count, BaseTimestamp: now, MaxTimestamp: now,
+		LeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
+	})
+	binary.BigEndian.PutUint32(whole[checksumEnd-4:], crc32.Checksum(whole[checksumEnd:], crc32.MakeTable(crc32.Castagnoli)))
+	return err
+}
+
+func (b *recordBatch) writeRecords() (err error) {
+	var out io.Writer = b.encoded
+	if codec := b.compression.Codec(); codec != nil {
+		compressor := codec.NewWriter(out)
+		defer func() { err = errors.Join(err, compressor.Close()) }()
+		out = compressor
+	}
+	// The length is known last, so each record leaves room for it in front.
+	const room = binary.MaxVarintLen32
+	record := make([]byte, room, 1024)
+	for offset, message := range b.chunk {
+		record = appendRecord(record[:room], offset, message)
+		length := binary.AppendVarint(make([]byte, 0, room), int64(len(record)-room))
+		copy(record[room-len(length):], length)
+		if _, err := out.Write(record[room-len(length):]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func appendRecord(record []byte, offset int, message *sinks.Message) []byte {
+	const attributes, timestampDelta = 0, 0
+	record = binary.AppendVarint(append(record, attributes, timestampDelta), int64(offset))
+	record = appendNullable(appendNullable(record, message.Key), message.Payload)
+	record = binary.AppendVarint(record, int64(1+len(message.Headers)))
+	record = appendSized(appendSized(record, sinks.HeaderID), message.ID)
 	for _, header := range message.Headers {
-		r.addHeader(header.Name, header.Value)
+		record = appendSized(appendSized(record, header.Name), header.Value)
 	}
-	return &r.record, nil
+	return record
 }
 
-func (r *records) addHeader(name, value string) {
-	start := len(r.values)
-	r.values = append(r.values, value...)
-	r.record.Headers = append(r.record.Headers, protocol.Header{Key: name, Value: r.values[start:]})
+func appendNullable(record, value []byte) []byte {
+	if value == nil {
+		return binary.AppendVarint(record, -1)
+	}
+	return appendSized(record, value)
 }
 
-type reusableBytes struct{ bytes.Reader }
-
-func (*reusableBytes) Close() error { return nil }
-
-func (b *reusableBytes) of(content []byte) protocol.Bytes {
-	if content == nil {
-		return nil
-	}
-	b.Reset(content)
-	return b
-}
-
-// CloudEventHeader implements sinks.CloudEventBinding.
-func (*Sink) CloudEventHeader(attribute string) string {
-	if attribute == "datacontenttype" {
-		return "content-type"
-	}
-	return "ce_" + attribute
+func appendSized[Text string | []byte](record []byte, value Text) []byte {
+	return append(binary.AppendVarint(record, int64(len(value))), value...)
 }

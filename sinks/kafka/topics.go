@@ -15,10 +15,10 @@ import (
 	"github.com/outboxrelay/outbox-relay/sinks"
 )
 
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`)
 
 func checkName(topic string) error {
-	if !topicName.MatchString(topic) || topic == "." || topic == ".." {
+	if len(topic) > 249 || !topicName.MatchString(topic) || topic == "." || topic == ".." {
 		return fmt.Errorf("a Kafka topic has up to 249 letters, digits, dots, dashes and underscores; %w", sinks.ErrTopicName)
 	}
 	return nil

@@ -37,8 +37,13 @@ func (b Batch) FailAll(outcome sinks.Outcome, err error) []sinks.Result {
 // ByTopic groups the messages, keeping their order.
 func (b Batch) ByTopic() map[string][]int {
 	topics := map[string][]int{}
-	for i := range b.Messages {
-		topics[b.Messages[i].Topic] = append(topics[b.Messages[i].Topic], i)
+	for i := 0; i < len(b.Messages); {
+		topic := b.Messages[i].Topic
+		indexes := topics[topic]
+		for ; i < len(b.Messages) && b.Messages[i].Topic == topic; i++ {
+			indexes = append(indexes, i)
+		}
+		topics[topic] = indexes
 	}
 	return topics
 }

@@ -133,7 +133,7 @@ func describe(want reflect.Type) string {
 	return "text"
 }
 
-var plainKey = regexp.MustCompile(`^[\pL_-]{1,40}$`)
+var plainKey = regexp.MustCompile(`^[\pL_-]+$`)
 
 func checkMapping(node *yaml.Node, want reflect.Type, name string) error {
 	if node.Kind != yaml.MappingNode {
@@ -142,7 +142,7 @@ func checkMapping(node *yaml.Node, want reflect.Type, name string) error {
 	for i := 0; i < len(node.Content); i += 2 {
 		key, value := node.Content[i], node.Content[i+1]
 		shown := "a key"
-		if plainKey.MatchString(key.Value) {
+		if len(key.Value) <= 40 && plainKey.MatchString(key.Value) {
 			shown = key.Value
 		}
 		valueType, known := typeOfKey(want, key, value)
