@@ -504,8 +504,9 @@ CREATE FUNCTION outbox.half_prepare(
 ) RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     stored text;
+    durable text := outbox.commit_durably();
 BEGIN
-    PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2), outbox.commit_durably();
+    PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2);
     INSERT INTO outbox.half_transaction (producer_group, transaction_id, prepared) VALUES ($1, $2, true)
     ON CONFLICT DO NOTHING;
     IF FOUND THEN
@@ -560,12 +561,13 @@ RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_
 DECLARE
     stored text;
     ids uuid[];
+    durable text := outbox.commit_durably();
 BEGIN
-    PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2), outbox.commit_durably();
     LOOP
         PERFORM FROM outbox.half_transaction t
         WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.state = 'HALF' FOR NO KEY UPDATE;
         EXIT WHEN FOUND;
+        PERFORM outbox.check_name('producer group', $1), outbox.check_name('transaction id', $2);
         SELECT t.state INTO stored FROM outbox.half_transaction t WHERE (t.producer_group, t.transaction_id) = ($1, $2);
         IF stored = decision THEN
             RETURN;
@@ -809,9 +811,13 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Messages that no relay will find: written while number_message was disabled, or stranded.
+-- Where each message has its one state, the hashes of the ids cancel out, which spares the joins.
 CREATE VIEW outbox.stateless_message AS
 SELECT id FROM outbox.message m
-WHERE NOT EXISTS (SELECT FROM outbox.queue WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.done WHERE id = m.id)
+WHERE 0 <> (SELECT bit_xor(uuid_hash_extended(id, 0)) FROM (
+        SELECT id FROM outbox.message UNION ALL SELECT id FROM outbox.queue UNION ALL SELECT id FROM outbox.done
+        UNION ALL SELECT id FROM outbox.parked UNION ALL SELECT id FROM outbox.scheduled) ids)
+    AND NOT EXISTS (SELECT FROM outbox.queue WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.done WHERE id = m.id)
     AND NOT EXISTS (SELECT FROM outbox.parked WHERE id = m.id) AND NOT EXISTS (SELECT FROM outbox.scheduled WHERE id = m.id)
 UNION ALL
 SELECT id FROM outbox.stranded;

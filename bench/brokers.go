@@ -87,7 +87,7 @@ func brokerAlone(ctx context.Context, load workload, broker testenv.Broker) (rat
 	start := time.Now()
 	var workers errgroup.Group
 	for _, share := range shares {
-		workers.Go(func() error { return publishAll(ctx, sink, share, 4096) })
+		workers.Go(func() error { return publishAll(ctx, sink, share, 6144) })
 	}
 	err = workers.Wait()
 	return perSecond(load.messages, start), err

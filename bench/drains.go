@@ -25,9 +25,11 @@ func (l *lab) peers(ctx context.Context) error {
 			}
 			trials = append(trials, pending.into(peer.name, kafka))
 		}
-		// This warms both JVMs, Debezium's and Kafka's.
-		if _, err := trials[1].run(ctx); err != nil {
-			return err
+		// This warms Debezium's JVM, and Kafka's for both kinds of client.
+		for _, warmUp := range trials[:2] {
+			if _, err := warmUp.run(ctx); err != nil {
+				return err
+			}
 		}
 		return l.compare(ctx, "Drain into Kafka", drainColumns, trials...)
 	})

@@ -105,7 +105,7 @@ func TestTurnsAreBoundedInRowsAndBytes(t *testing.T) {
 	w.AwaitStatuses(testkit.Statuses{"SENT": 20_060})
 	mutex.Lock()
 	defer mutex.Unlock()
-	require.LessOrEqual(t, mostRows, 4096)
+	require.LessOrEqual(t, mostRows, 6144)
 	require.Greater(t, mostRows, 100)
 	require.LessOrEqual(t, mostBytes, 4<<20+900_000)
 	w.requireNumbers(w.topic, 20_000)

@@ -3,9 +3,7 @@ package relay
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -167,28 +165,15 @@ func (t *turn) list(listed, heldStrands []byte) {
 const uuidLength, longestDeliveryID = 36, 50
 
 func addDeliveryID(names *strings.Builder, id []byte, stamp uint64) string {
-	text := make([]byte, 0, longestDeliveryID)
-	for _, group := range [][]byte{id[:4], id[4:6], id[6:8], id[8:10]} {
-		text = append(hex.AppendEncode(text, group), '-')
-	}
+	text := [longestDeliveryID]byte{8: '-', 13: '-', 18: '-', 23: '-', uuidLength: '.'}
+	hex.Encode(text[:], id[:4])
+	hex.Encode(text[9:], id[4:6])
+	hex.Encode(text[14:], id[6:8])
+	hex.Encode(text[19:], id[8:10])
+	hex.Encode(text[24:], id[10:])
 	start := names.Len()
-	names.Write(strconv.AppendUint(append(hex.AppendEncode(text, id[10:]), '.'), stamp, 32))
+	names.Write(strconv.AppendUint(text[:uuidLength+1], stamp, 32))
 	return names.String()[start:]
-}
-
-func parseHeaders(text []byte) ([]sinks.Header, error) {
-	if text == nil {
-		return nil, nil
-	}
-	var values map[string]string
-	if err := json.Unmarshal(text, &values); err != nil {
-		return nil, err
-	}
-	headers := make([]sinks.Header, 0, len(values))
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		headers = append(headers, sinks.Header{Name: name, Value: values[name]})
-	}
-	return headers, nil
 }
 
 // arena copies small values into shared blocks. Nothing is reused, since a client that has

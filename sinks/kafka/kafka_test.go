@@ -45,6 +45,24 @@ func TestJavaReadsEveryCompression(t *testing.T) {
 	require.Equal(t, want, testkit.Payloads(t, broker, topic))
 }
 
+func TestJavaReadsRecordsOfEveryLength(t *testing.T) {
+	broker := testkit.Kafka(t)
+	for _, codec := range []string{"none", "lz4"} {
+		topic := testkit.NewTopic(t, broker, testenv.Topic{Partitions: 1})
+		var messages []sinks.Message
+		var want []string
+		// Lengths and offsets take another byte at 64, and again at 8,192.
+		for _, first := range []int{0, 8110} {
+			for size := first; size < first+100; size++ {
+				want = append(want, strings.Repeat("p", size))
+				messages = append(messages, sinktest.NewMessage(topic, "k", want[len(want)-1]))
+			}
+		}
+		sinktest.Deliver(t, open(t, kafka.Config{Hosts: broker.Hosts(), Compression: codec}), messages...)
+		require.Equal(t, want, testkit.Payloads(t, broker, topic))
+	}
+}
+
 func TestOnlyTheRecordAtFaultIsRejected(t *testing.T) {
 	broker := testkit.Kafka(t)
 	topic := testkit.NewTopic(t, broker, testenv.Topic{Partitions: 1, MaxMessageBytes: 10_000, Compacted: true})

@@ -15,8 +15,8 @@ import (
 )
 
 // recordBatch reads as a chunk in Kafka's record format 2. kafka-go's own encoder makes a dozen
-// writes a record, which took a quarter of the relay's time. Encoding waits for the first Read,
-// so that a request needs one buffer at a time.
+// writes a record, which slows a drain by a tenth. Encoding waits for the first Read, so that a
+// request needs one buffer at a time.
 type recordBatch struct {
 	chunk       []*sinks.Message
 	compression kafkago.Compression

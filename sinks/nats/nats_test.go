@@ -2,6 +2,7 @@ package nats_test
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -112,6 +113,26 @@ func TestFullStreamIsAnOutageAndKeepsOrder(t *testing.T) {
 		sinktest.Deliver(t, sink, messages[2:]...)
 		require.Equal(t, want, testkit.Payloads(t, broker, messages[0].Topic))
 	})
+}
+
+func TestWavesDoNotOverrunAStream(t *testing.T) {
+	const window, count = 4096, 4200
+	broker := testkit.NATS(t)
+	messages, _ := numbered(testkit.NewTopic(t, broker, testenv.Topic{NoFastIngest: true}), count)
+	for i := range messages {
+		messages[i].Key = nil
+	}
+	sink, topic := open(t, nats.Config{Hosts: broker.Hosts()}), messages[0].Topic
+
+	changeStream(t, broker, topic, func(c *jetstream.StreamConfig) { c.NoAck = true })
+	var results []sinks.Result
+	giveUp := testkit.Background(t, func(ctx context.Context) { results = sink.Publish(ctx, messages) })
+	testkit.Await(t, true, func() bool { return len(testkit.Read(t, broker, topic)) >= window })
+	giveUp()
+	require.Equal(t, window, slices.Index(conformance.Outcomes(results), sinks.NotSent))
+
+	changeStream(t, broker, topic, func(c *jetstream.StreamConfig) { c.NoAck = false })
+	require.Equal(t, slices.Repeat([]sinks.Outcome{sinks.Acked}, count), conformance.Outcomes(conformance.Publish(t, sink, messages...)))
 }
 
 func TestNoAcknowledgementWithoutAQuorum(t *testing.T) {

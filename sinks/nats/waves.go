@@ -19,6 +19,9 @@ const (
 	codeFastIngestOff   jetstream.ErrorCode = 10205
 )
 
+// Two workers stay under the 10,000 messages that an older server queues for a stream.
+const maxInFlight = 4096
+
 // acknowledgement is any answer of a stream.
 type acknowledgement struct {
 	Stream   string              `json:"stream"`
@@ -48,11 +51,13 @@ func (e *exchange) waves(ctx context.Context, indexes []int) {
 			e.Results[i] = sinks.Result{Outcome: sinks.SinkUnavailable, Err: err}
 		}
 	}
-	for _, i := range firsts {
-		send(i)
+	startChains := func() {
+		for ; len(firsts) > 0 && len(inFlight) < maxInFlight; firsts = firsts[1:] {
+			send(firsts[0])
+		}
 	}
 	denied := map[string]bool{}
-	for len(inFlight) > 0 {
+	for startChains(); len(inFlight) > 0; startChains() {
 		replies, err := box.take(ctx)
 		if err != nil {
 			for i := range inFlight {

@@ -61,8 +61,9 @@ CREATE FUNCTION @schema@.half_prepare(
 ) RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     stored text;
+    durable text := @schema@.commit_durably();
 BEGIN
-    PERFORM @schema@.check_name('producer group', $1), @schema@.check_name('transaction id', $2), @schema@.commit_durably();
+    PERFORM @schema@.check_name('producer group', $1), @schema@.check_name('transaction id', $2);
     INSERT INTO @schema@.half_transaction (producer_group, transaction_id, prepared) VALUES ($1, $2, true)
     ON CONFLICT DO NOTHING;
     IF FOUND THEN
@@ -117,12 +118,13 @@ RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_
 DECLARE
     stored text;
     ids uuid[];
+    durable text := @schema@.commit_durably();
 BEGIN
-    PERFORM @schema@.check_name('producer group', $1), @schema@.check_name('transaction id', $2), @schema@.commit_durably();
     LOOP
         PERFORM FROM @schema@.half_transaction t
         WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.state = 'HALF' FOR NO KEY UPDATE;
         EXIT WHEN FOUND;
+        PERFORM @schema@.check_name('producer group', $1), @schema@.check_name('transaction id', $2);
         SELECT t.state INTO stored FROM @schema@.half_transaction t WHERE (t.producer_group, t.transaction_id) = ($1, $2);
         IF stored = decision THEN
             RETURN;

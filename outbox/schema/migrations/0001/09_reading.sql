@@ -51,9 +51,13 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Messages that no relay will find: written while number_message was disabled, or stranded.
+-- Where each message has its one state, the hashes of the ids cancel out, which spares the joins.
 CREATE VIEW @schema@.stateless_message AS
 SELECT id FROM @schema@.message m
-WHERE NOT EXISTS (SELECT FROM @schema@.queue WHERE id = m.id) AND NOT EXISTS (SELECT FROM @schema@.done WHERE id = m.id)
+WHERE 0 <> (SELECT bit_xor(uuid_hash_extended(id, 0)) FROM (
+        SELECT id FROM @schema@.message UNION ALL SELECT id FROM @schema@.queue UNION ALL SELECT id FROM @schema@.done
+        UNION ALL SELECT id FROM @schema@.parked UNION ALL SELECT id FROM @schema@.scheduled) ids)
+    AND NOT EXISTS (SELECT FROM @schema@.queue WHERE id = m.id) AND NOT EXISTS (SELECT FROM @schema@.done WHERE id = m.id)
     AND NOT EXISTS (SELECT FROM @schema@.parked WHERE id = m.id) AND NOT EXISTS (SELECT FROM @schema@.scheduled WHERE id = m.id)
 UNION ALL
 SELECT id FROM @schema@.stranded;
