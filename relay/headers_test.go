@@ -38,7 +38,7 @@ func TestHeadersSurviveTheirTextForm(t *testing.T) {
 }
 
 func TestHeadersOfAnotherShapeAreNotMisread(t *testing.T) {
-	for _, text := range []string{`{"a": 1}`, `{"a": 1, "b": "c"}`, `{"a": {"b": "c"}}`, `{"a": "b", "c": 1}`, `["a", "b"]`, `"a"`} {
+	for _, text := range []string{`{"a": 1}`, `{"a": 1, "b": "c"}`, `{"a": {"b": "c"}}`, `{"a": "b", "c": 1}`, `{"a": ["b"], "c": "d"}`, `["a", "b"]`, `"a"`} {
 		_, err := parseHeaders([]byte(text))
 		require.Error(t, err, text)
 	}

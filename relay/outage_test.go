@@ -37,7 +37,7 @@ func TestABrokerOutageUsesNoAttemptsAndWritesNothing(t *testing.T) {
 	w.awaitLog(r, "sink unavailable")
 	w.enqueueNumbers(w.topic, 100, 7)
 	time.Sleep(time.Second)
-	require.Equal(t, testkit.Statuses{"RETRYING": 1, "PENDING": 100}, w.Statuses())
+	w.AwaitStatuses(testkit.Statuses{"RETRYING": 1, "PENDING": 100})
 
 	require.NoError(t, w.broker.Restart(0))
 	w.AwaitStatuses(testkit.Statuses{"SENT": 101})

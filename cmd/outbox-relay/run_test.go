@@ -93,7 +93,8 @@ func TestFiftyTerminationsUnderLoadRepeatNothing(t *testing.T) {
 		testkit.Await(t, true, func() bool { return copies() > round*perRound })
 		relay.Stop(syscall.SIGTERM)
 		require.Zero(t, relay.ExitCode(), relay.Log())
-		require.Equal(t, w.Statuses()["SENT"], copies(), "every published message must be marked before the exit")
+		// Every published message must be marked before the exit. The subscriber's last copy may trail.
+		testkit.Await(t, w.Statuses()["SENT"], copies)
 	}
 	w.run()
 	w.AwaitStatuses(testkit.Statuses{"SENT": rounds * perRound})
