@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -31,6 +33,10 @@ func runCommand() *cobra.Command {
 }
 
 func run(cmd *cobra.Command, _ []string) error {
+	// Most of the heap is payloads, which cost the collector little, so it may run more often.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(75)
+	}
 	settings, err := config.Load(cmd.Flags())
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ type Queue struct {
 // Partition deals the messages of one topic to queues, by key. Those with no key stay together.
 func (b Batch) Partition(indexes []int, partitions int, partitionOf func(key []byte) int) []*Queue {
 	var queues []*Queue
-	byPartition := make(map[int]*Queue, min(partitions, len(indexes)))
+	byPartition := make([]*Queue, partitions)
 	keyless := rand.IntN(partitions)
 	for _, i := range indexes {
 		partition := keyless
@@ -38,7 +38,7 @@ func (b Batch) Partition(indexes []int, partitions int, partitionOf func(key []b
 		}
 		queue := byPartition[partition]
 		if queue == nil {
-			queue = &Queue{Partition: partition, batch: b, limit: len(indexes)}
+			queue = &Queue{Partition: partition, batch: b, limit: len(indexes), waiting: make([]int, 0, len(indexes)/partitions*5/4)}
 			byPartition[partition] = queue
 			queues = append(queues, queue)
 		}
