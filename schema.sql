@@ -673,6 +673,11 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+    -- A slow check can end after a later one has decided. Only this later snapshot shows that.
+    PERFORM FROM outbox.half_transaction t WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.state <> 'HALF';
+    IF FOUND AND answer = 'UNKNOWN' THEN
+        RETURN;
+    END IF;
     INSERT INTO outbox.half_answer (producer_group, transaction_id, answer) VALUES ($1, $2, $3);
     INSERT INTO outbox.half_step (producer_group, transaction_id, step, detail) VALUES ($1, $2, 'checked', answer);
     IF answer <> 'UNKNOWN' THEN

@@ -19,7 +19,8 @@ import (
 
 func TestEachStepIsTimedLoggedOnceAndReadBack(t *testing.T) {
 	w := newWorld(t)
-	w.check(checkback.Group{FirstAfter: time.Second, Interval: 700 * time.Millisecond, Checker: func(_ context.Context, transaction checkback.Transaction) (outbox.Decision, error) {
+	// A second service would repeat a check that outlasts the interval.
+	w.checkAs(testkit.RelayRole, checkback.Group{FirstAfter: time.Second, Interval: 700 * time.Millisecond, Checker: func(_ context.Context, transaction checkback.Transaction) (outbox.Decision, error) {
 		return []outbox.Decision{outbox.Unknown, outbox.Commit}[transaction.Checks], nil
 	}})
 	w.prepare("id")
@@ -61,6 +62,18 @@ func TestAGroupMayRollBackAsRocketMQDoes(t *testing.T) {
 	w.prepare("id")
 	w.AwaitStatuses(testkit.Statuses{"ROLLED_BACK": 1})
 	require.Equal(t, []string{"prepared", "checked UNKNOWN", "checked UNKNOWN", "rolled back check limit"}, w.timeline("id"))
+}
+
+func TestAnUnknownThatComesAfterTheDecisionIsNotCounted(t *testing.T) {
+	t.Parallel()
+	// With no relay, the check's row outlives the decision.
+	w := &world{Database: testkit.NewOutbox(t), t: t, topic: "t"}
+	w.prepare("id")
+	w.Exec(`INSERT INTO outbox.half_check VALUES ($1, 'id', 'CHECKED', now())`, group)
+	for range 2 {
+		w.Exec(`SELECT outbox.half_record_answer($1, 'id', 'UNKNOWN', 1, true)`, group)
+	}
+	require.Equal(t, []string{"prepared", "checked UNKNOWN", "rolled back check limit"}, w.timeline("id"))
 }
 
 func TestAnUnreachableCheckerUsesNoChecks(t *testing.T) {

@@ -47,15 +47,19 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-// check starts two services, one in each role, whose timers are short unless given.
+// check starts two services, one in each role.
 func (w *world) check(settings checkback.Group) {
+	w.checkAs(testkit.RelayRole, settings)
+	w.checkAs(testkit.AppRole, settings)
+}
+
+// checkAs starts a service whose timers are short unless given.
+func (w *world) checkAs(role string, settings checkback.Group) {
 	settings.FirstAfter = cmp.Or(settings.FirstAfter, time.Millisecond)
 	settings.Interval = cmp.Or(settings.Interval, 200*time.Millisecond)
-	for _, role := range []string{testkit.RelayRole, testkit.AppRole} {
-		service, err := checkback.New(checkback.Config{Pool: testkit.Pool(w.t, w.URL(role)), Groups: map[string]checkback.Group{group: settings}})
-		require.NoError(w.t, err)
-		testkit.Background(w.t, service.Run)
-	}
+	service, err := checkback.New(checkback.Config{Pool: testkit.Pool(w.t, w.URL(role)), Groups: map[string]checkback.Group{group: settings}})
+	require.NoError(w.t, err)
+	testkit.Background(w.t, service.Run)
 }
 
 func (w *world) transactionLog(db *testkit.Database) checkback.Checker {

@@ -78,7 +78,9 @@ func (c *comparison) findRocketMQ(ctx context.Context, nameServer string) error 
 	if nameServer == "" {
 		fmt.Fprintln(c.progress, "Starting RocketMQ (downloaded once)...")
 		broker, err := testenv.StartRocketMQ(testenv.BrokerOptions{}, fmt.Sprint("transactionTimeOut=", firstCheck.Milliseconds()),
-			fmt.Sprint("transactionCheckInterval=", checkInterval.Milliseconds()), fmt.Sprint("transactionCheckMax=", maxChecks))
+			fmt.Sprint("transactionCheckInterval=", checkInterval.Milliseconds()), fmt.Sprint("transactionCheckMax=", maxChecks),
+			// As by default, it must record a decision well within the interval, or it asks again.
+			fmt.Sprint("transactionOpBatchInterval=", checkInterval.Milliseconds()/10))
 		if err != nil {
 			fmt.Fprintln(c.progress, "RocketMQ is left out. It needs Java 17 and Maven, or --rocketmq:", err)
 			return nil

@@ -60,6 +60,11 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+    -- A slow check can end after a later one has decided. Only this later snapshot shows that.
+    PERFORM FROM @schema@.half_transaction t WHERE (t.producer_group, t.transaction_id) = ($1, $2) AND t.state <> 'HALF';
+    IF FOUND AND answer = 'UNKNOWN' THEN
+        RETURN;
+    END IF;
     INSERT INTO @schema@.half_answer (producer_group, transaction_id, answer) VALUES ($1, $2, $3);
     INSERT INTO @schema@.half_step (producer_group, transaction_id, step, detail) VALUES ($1, $2, 'checked', answer);
     IF answer <> 'UNKNOWN' THEN
